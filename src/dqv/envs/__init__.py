@@ -1,0 +1,1 @@
+"""Environments. Each source has one adapter, and its quirks stop there."""

@@ -1,0 +1,113 @@
+"""From whatever names an environment to its source."""
+
+import functools
+import importlib
+import sys
+from typing import Any
+
+import gymnasium
+from gymnasium.vector import VectorEnv
+
+from dqv.envs import atari, gymnax_envs, minatar
+from dqv.envs.gymnasium_envs import FactorySource, InstanceSource
+from dqv.envs.source import Source
+from dqv.errors import UsageError, unknown
+
+CLASSIC = ("CartPole-v1", "Acrobot-v1", "MountainCar-v0")
+
+
+def find_source(env: Any, env_kwargs: dict[str, Any]) -> Source:
+    """`env` is an id, a Gymnasium or gymnax environment, or a function that makes one."""
+    if isinstance(env, Source):
+        return env
+    if isinstance(env, str):
+        return _from_id(env.strip(), env_kwargs)
+    if source := _from_object(env):
+        if env_kwargs:
+            raise UsageError("env_kwargs cannot change an environment that is already made.")
+        return source
+    if callable(env):
+        make = functools.partial(env, **env_kwargs)
+        made = make()
+        if isinstance(made, gymnasium.Env):
+            name = made.spec.id if made.spec else type(made.unwrapped).__name__
+            return FactorySource(f"<{name} factory>", make, made, has_id=False)
+        if source := _from_object(made):
+            return source
+        env = made
+    raise UsageError(
+        f"a {type(env).__name__} is not an environment. Pass an id, a Gymnasium environment or "
+        "vector environment, a gymnax environment, or a function that makes one."
+    )
+
+
+def import_module(name: str) -> Any:
+    """Import a module that the user named. Its own errors keep their traceback."""
+    if not all(part.isidentifier() for part in name.split(".")):
+        raise UsageError(f"{name!r} is not a module's name. Write it as in an import statement.")
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        if not f"{name}.".startswith(f"{error.name}."):
+            raise
+        raise UsageError(
+            f"there is no module {name!r}. Install it, or run from the folder that holds it."
+        ) from None
+
+
+def _from_object(env: Any) -> Source | None:
+    if isinstance(env, gymnasium.Env | VectorEnv):
+        return InstanceSource(env)
+    env, params = env if isinstance(env, tuple) and len(env) == 2 else (env, None)
+    if not isinstance(env, type) and hasattr(env, "default_params"):
+        return gymnax_envs.GymnaxSource(f"<{type(env).__name__} object>", env, params)
+    return None
+
+
+def _from_id(name: str, env_kwargs: dict[str, Any]) -> Source:
+    if not name:
+        raise UsageError("no environment was given. Name one, such as --env CartPole-v1.")
+    if name.startswith("<"):
+        raise UsageError(f"this agent's environment, {name}, has no id. Pass the environment again.")
+    module, _, env_id = name.rpartition(":")
+    if module:
+        import_module(module)
+    gymnax_ids = sys.modules["gymnax"].registered_envs if module and "gymnax" in sys.modules else ()
+    known = [*gymnax_ids, *gymnasium.registry, *minatar.GAMES, *atari.atari_ids()]
+    if env_id not in known:
+        matches = [other for other in known if other.lower() == env_id.lower()]
+        if not matches:
+            raise unknown("environment", env_id, known, "`dqv list` shows the environments.")
+        env_id = matches[0]
+    name = f"{module}:{env_id}" if module else env_id
+
+    if env_id in atari.atari_ids():
+        return atari.AtariSource(env_id, env_kwargs)
+    if name in minatar.GAMES:
+        if env_kwargs:
+            raise UsageError(f"{name} takes no env_kwargs. Leave them out.")
+        return minatar.minatar_source(name)
+    if name in CLASSIC and not env_kwargs:  # keyword arguments are those of Gymnasium's original
+        return gymnax_envs.classic_source(name)
+    if env_id in gymnax_ids and (module == "gymnax" or env_id not in gymnasium.registry):
+        return gymnax_envs.GymnaxSource(name, *sys.modules["gymnax"].make(env_id, **env_kwargs))
+    return _from_gymnasium(name, env_id, env_kwargs)
+
+
+def _from_gymnasium(name: str, env_id: str, env_kwargs: dict[str, Any]) -> Source:
+    # A worker process has not seen the registration, so it gets the spec itself.
+    make = functools.partial(_make, gymnasium.spec(env_id), **env_kwargs)
+    try:
+        probe = make()
+    except gymnasium.error.Error as error:
+        raise UsageError(f"cannot make {name}: {error}") from None
+    except TypeError as error:
+        if "keyword argument" not in str(error) and "required positional" not in str(error):
+            raise
+        cause = str(error).partition(" was raised from")[0]
+        raise UsageError(f"cannot make {name}: {cause}. Check env_kwargs.") from None
+    return FactorySource(name, make, probe, has_id=True)
+
+
+def _make(spec: gymnasium.envs.registration.EnvSpec, **env_kwargs: Any) -> gymnasium.Env:
+    return gymnasium.make(spec, **env_kwargs)

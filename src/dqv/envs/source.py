@@ -1,0 +1,66 @@
+"""What training and analysis know of an environment."""
+
+import abc
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import numpy as np
+
+from dqv.config import Config
+from dqv.envs.spaces import Spaces
+from dqv.errors import UsageError
+from dqv.types import Array, Observation, TimeStep
+
+
+class CompiledEnv(Protocol):
+    """A batch of JAX environments, with a key each. One that ends resets in the same step."""
+
+    def reset(self, keys: Array) -> tuple[Any, Observation]: ...
+
+    def step(self, states: Any, actions: Array, keys: Array) -> tuple[Any, TimeStep]: ...
+
+
+class HostEnv(Protocol):
+    """A batch of environments outside JAX. They may work between `send` and `receive`."""
+
+    num_envs: int
+
+    def reset(self, seed: int) -> Observation:
+        """Environment i gets the seed `seed + i`."""
+
+    def send(self, actions: np.ndarray) -> None: ...
+
+    def receive(self) -> TimeStep: ...
+
+    def close(self) -> None: ...
+
+
+class Source(abc.ABC):
+    """An environment that can be described, and opened for training or for evaluation."""
+
+    name: str  # its id; for an object, a description in angle brackets
+    spaces: Spaces
+    time_limit: int | None = None
+    fixed_num_envs: int | None = None  # where the user handed over the environments themselves
+    compiled: CompiledEnv | None = None
+    frames_per_second: float = 30
+
+    @property
+    def family(self) -> str:
+        """Which tuned settings suit it."""
+        return "image" if any(part.image_axes for part in self.spaces.layout.parts) else "vector"
+
+    def open(self, config: Config) -> HostEnv:
+        """The environments to train on."""
+        raise NotImplementedError
+
+    def open_for_evaluation(self, config: Config, episodes: int) -> HostEnv:
+        """Environments apart from those that train, as many as suit this many episodes."""
+        raise NotImplementedError
+
+    def open_for_filming(self, config: Config) -> tuple[HostEnv, Callable[[], np.ndarray]]:
+        """One environment, and a function that gives its present picture in RGB."""
+        raise UsageError(
+            f"{self.name} cannot be drawn. Video works for Atari, MinAtar and Gymnasium "
+            "environments with the render mode rgb_array."
+        )

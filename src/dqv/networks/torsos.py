@@ -1,0 +1,137 @@
+"""Torsos: the blocks between an observation and the last hidden layer."""
+
+import itertools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from dqv.config import Config
+from dqv.errors import UsageError, unknown
+from dqv.networks.layers import Conv, Hidden
+from dqv.types import Array, Layout, Part
+
+# (channels, size, stride) of each convolution
+CONVOLUTIONS = {
+    "mlp": (),
+    "minatar": ((16, 3, 1),),
+    "nature": ((32, 8, 4), (64, 4, 2), (64, 3, 1)),
+    "patch": ((32, 6, 6), (48, 2, 2)),
+}
+_SMALLEST_NATURE_IMAGE = 36
+
+
+class Torso(eqx.Module):
+    """Maps stacked, scaled parts to the features after each block, the input first."""
+
+    entry: Callable[[tuple[Array, ...]], Array]
+    blocks: tuple[Callable[[Array], Array], ...]
+    widths: tuple[int, ...] = eqx.field(static=True)  # of those features, flattened
+
+    def __call__(self, parts: tuple[Array, ...]) -> list[Array]:
+        features = [self.entry(parts)]
+        for block in self.blocks:
+            features.append(block(features[-1]))
+        return features
+
+
+class Arrange(eqx.Module):
+    """Lays one part out for its first layer: an image with channels last, the rest flat."""
+
+    image_axes: tuple[int, int] | None = eqx.field(static=True)
+
+    def __call__(self, parts: tuple[Array, ...]) -> Array:
+        (x,) = parts
+        if self.image_axes is None:
+            return x.reshape(len(x), -1)
+        x = jnp.moveaxis(x, [axis + 2 for axis in self.image_axes], [1, 2])
+        # Fused with the next layer's own reordering, this would miss XLA's fast transpose.
+        return lax.optimization_barrier(x.reshape(*x.shape[:3], -1))
+
+
+class Join(eqx.Module):
+    """Gives each part a torso of its own, and joins their features."""
+
+    torsos: tuple[Torso, ...]
+
+    def __call__(self, parts: tuple[Array, ...]) -> Array:
+        features = [torso((x,))[-1] for torso, x in zip(self.torsos, parts, strict=True)]
+        return jnp.concatenate([x.reshape(len(x), -1) for x in features], axis=1)
+
+
+class UserModule(eqx.Module):
+    """A user's module, which takes one observation and returns its features."""
+
+    weights: Any
+    structure: Any = eqx.field(static=True)
+
+    def __call__(self, parts: tuple[Array, ...]) -> Array:
+        module = eqx.combine(self.weights, self.structure)
+        inputs = tuple((x[:, 0] if x.shape[1] == 1 else x).astype(jnp.float32) for x in parts)
+        features = jax.vmap(module)(inputs[0] if len(inputs) == 1 else inputs)
+        return features.reshape(len(features), -1).astype(parts[0].dtype)
+
+
+def build_torso(layout: Layout, config: Config, custom: Any, rng: np.random.Generator) -> Torso:
+    """The layers that `config.torso` names, or the user's, then all hidden layers but the last."""
+    if custom is not None:
+        first = _user_torso(custom, layout, config.frame_stack, rng)
+    else:
+        _check_name(config.torso, layout)
+        torsos = tuple(_part_torso(part, config, rng) for part in layout.parts)
+        width = sum(torso.widths[-1] for torso in torsos)
+        first = torsos[0] if len(torsos) == 1 else Torso(Join(torsos), (), (width,))
+    sizes = config.hidden_sizes[:-1]
+    pairs = itertools.pairwise((first.widths[-1], *sizes))
+    hidden = tuple(Hidden(inputs, outputs, config.layer_norm, rng) for inputs, outputs in pairs)
+    return Torso(first.entry, first.blocks + hidden, first.widths + sizes)
+
+
+def _check_name(name: str, layout: Layout) -> None:
+    if ":" in name:
+        raise UsageError(f"this agent has its own torso, {name}. In Python, pass it as torso=...")
+    if name != "auto" and name not in CONVOLUTIONS:
+        raise unknown("torso", name, ["auto", *CONVOLUTIONS])
+    if CONVOLUTIONS.get(name) and not any(part.image_axes for part in layout.parts):
+        raise UsageError(f"the {name} torso needs images, and there are none here. Use torso mlp.")
+
+
+def _part_torso(part: Part, config: Config, rng: np.random.Generator) -> Torso:
+    widths = [config.frame_stack * math.prod(part.shape)]
+    if part.image_axes is None or config.torso == "mlp":
+        return Torso(Arrange(None), (), tuple(widths))
+    sides = [part.shape[axis] for axis in part.image_axes]
+    name = config.torso
+    if name == "auto":
+        name = "nature" if min(sides) >= _SMALLEST_NATURE_IMAGE else "minatar"
+    channels, blocks = widths[0] // math.prod(sides), []
+    for outputs, size, stride in CONVOLUTIONS[name]:
+        if min(sides) < size:
+            raise UsageError(
+                f"images of shape {part.shape} are too small for the {name} torso. Use torso auto."
+            )
+        blocks.append(Conv(channels, outputs, size, stride, rng))
+        channels, sides = outputs, [(side - size) // stride + 1 for side in sides]
+        widths.append(channels * math.prod(sides))
+    return Torso(Arrange(part.image_axes), tuple(blocks), tuple(widths))
+
+
+def _user_torso(custom: Any, layout: Layout, stack: int, rng: np.random.Generator) -> Torso:
+    shapes = tuple((stack,) * (stack > 1) + part.shape for part in layout.parts)
+    shape = shapes[0] if len(shapes) == 1 else shapes
+    if not isinstance(custom, eqx.Module):
+        custom = custom(shape, key=jax.random.key(rng.integers(2**31)))
+    entry = UserModule(*eqx.partition(custom, eqx.is_inexact_array))
+    sample = tuple(np.zeros((1, stack, *part.shape), np.float32) for part in layout.parts)
+    try:
+        width = eqx.filter_eval_shape(entry, sample).shape[1]
+    except (TypeError, ValueError) as error:
+        raise UsageError(
+            f"the torso must map one observation of shape {shape} to an array, but: {error}"
+        ) from error
+    return Torso(entry, (), (width,))

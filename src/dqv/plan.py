@@ -1,0 +1,163 @@
+"""A plan: settings resolved against an environment, and checked before anything is written."""
+
+import dataclasses
+import functools
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from dqv import backend, presets
+from dqv.config import SETTINGS, Config, checked
+from dqv.envs.registry import find_source, import_module
+from dqv.envs.source import Source
+from dqv.errors import UsageError, unknown
+from dqv.networks import Model, build_model
+from dqv.rules import RULES
+from dqv.training.step import Algorithm, shared_algorithm
+from dqv.types import Rule
+
+_MEMORY_SHARE = 0.9  # of what is free; networks, batches and environments need the rest
+
+
+@dataclass(frozen=True)
+class Plan:
+    config: Config
+    source: Source
+    rule: Rule
+    torso: Any = None  # the user's own
+    eval_source: Source | None = None  # where it is not `source`
+
+    @property
+    def algorithm(self) -> Algorithm:
+        return shared_algorithm(self.config.for_compiler(), self.source.spaces.layout, self.rule)
+
+    def with_settings(self, **settings: Any) -> "Plan":
+        return dataclasses.replace(self, config=dataclasses.replace(self.config, **settings))
+
+    def new_model(self) -> Model:
+        return build_model(self.source.spaces.layout, self.config, self.torso)
+
+    @functools.cached_property
+    def replay_bytes(self) -> int:
+        return self.algorithm.replay.nbytes
+
+    def seeds_that_fit(self) -> int:
+        """How many replays the memory holds at once. None at all is an error."""
+        room = int(backend.free_memory() * _MEMORY_SHARE)
+        if self.replay_bytes > room:
+            fitting = int(float(f"{0.95 * self.config.buffer_size * room / self.replay_bytes:.2g}"))
+            raise UsageError(
+                f"a replay of {self.config.buffer_size:,} transitions needs "
+                f"{self.replay_bytes / 1e9:,.1f} GB, and {room / 1e9:,.1f} GB are free for it. "
+                f"A buffer_size of {fitting} would fit."
+            )
+        return room // self.replay_bytes
+
+
+def make_plan(env: Any, settings: Mapping[str, Any], eval_env: Any = None) -> Plan:
+    """`settings` beat the preset, and the preset beats the agent's row.
+
+    `settings["rule"]` may be a function, and `settings["torso"]` a module or its class.
+    """
+    backend.prepare()
+    parts = {key: settings[key] for key in ("rule", "torso") if callable(settings.get(key))}
+    given = checked({**settings, **{key: part_name(part) for key, part in parts.items()}})
+    agent, preset = given.get("agent", Config().agent), given.get("preset", Config().preset)
+    if agent not in presets.AGENTS:
+        raise unknown("agent", agent, presets.AGENTS)
+    if preset not in presets.PRESETS:
+        raise unknown("preset", preset, presets.PRESETS)
+
+    source = find_source(given.get("env", "") if env is None else env, given.get("env_kwargs", {}))
+    eval_source = None if eval_env is None else find_source(eval_env, {})
+    if eval_source:
+        source.spaces.check_matches(eval_source.spaces, "eval_env")
+    defaults = _defaults(agent, preset, given, source, eval_source)
+    config = Config(**{**defaults, **given, "env": source.name})
+    _check_against(config, source)
+
+    plan = Plan(
+        config, source, parts.get("rule") or find_rule(config.rule), parts.get("torso"), eval_source
+    )
+    plan.new_model()  # these two refuse networks, rules and sizes that cannot work
+    plan.seeds_that_fit()
+    return plan
+
+
+def override(lower: Mapping[str, Any], upper: Mapping[str, Any]) -> dict[str, Any]:
+    """`upper` over `lower`, less the settings in `lower` that only followed from replaced ones.
+
+    A run's config.toml spells everything out. Taken back with another agent, it must not keep
+    training the old agent's rule under the new name.
+    """
+    stale: set[str] = set()
+    for key, table in ("agent", presets.AGENTS), ("replay", presets.REPLAYS):
+        if key in lower and upper.get(key, lower[key]) != lower[key] and set(SETTINGS) <= set(lower):
+            stale |= {*table.get(lower[key], ()), *table.get(upper[key], ())}
+    if "replay" in stale:
+        stale |= set(presets.REPLAYS["rank"])
+    if "learning_rate" in upper and lower.get("value_learning_rate") == lower.get("learning_rate"):
+        stale.add("value_learning_rate")
+    return {**{key: value for key, value in lower.items() if key not in stale}, **upper}
+
+
+def find_rule(name: str) -> Rule:
+    module, _, function = name.rpartition(":")
+    if not module:
+        if name not in RULES:
+            raise unknown("rule", name, RULES)
+        return RULES[name]
+    rule = getattr(import_module(module), function, None)
+    if not callable(rule):
+        raise UsageError(f"the module {module} has no function {function!r} to use as a rule.")
+    return rule
+
+
+def part_name(part: Any) -> str:
+    """How settings record a user's rule or torso."""
+    for name, rule in RULES.items():
+        if part is rule:
+            return name
+    named = part.func if isinstance(part, functools.partial) else part
+    named = named if hasattr(named, "__qualname__") else type(named)
+    # Importing a partial's name would silently lose its arguments, so that name must not resolve.
+    return f"{named.__module__}:{named.__qualname__}{'(...)' * isinstance(part, functools.partial)}"
+
+
+def _defaults(
+    agent: str, preset: str, given: dict[str, Any], source: Source, eval_source: Source | None
+) -> dict[str, Any]:
+    by_family = presets.PRESETS[preset]
+    if source.family not in by_family:
+        raise UsageError(
+            f"the preset {preset} is for {' and '.join(by_family)} environments, which "
+            f"{source.name} is not. Use the preset fast, or another id from `dqv list`."
+        )
+    defaults = {**presets.AGENTS[agent], **by_family[source.family]}
+    replay = given.get("replay", defaults["replay"])
+    defaults |= presets.REPLAYS[replay]
+    if replay != "uniform":
+        defaults |= presets.WITH_PRIORITIES.get(preset, {})
+    defaults["value_learning_rate"] = given.get("learning_rate", defaults["learning_rate"])
+    if time_limit := (eval_source or source).time_limit:
+        defaults.setdefault("eval_max_steps", time_limit)
+    if source.fixed_num_envs:
+        defaults["num_envs"] = source.fixed_num_envs
+        if eval_source is None:  # copying a live object is for the user to ask for
+            defaults |= {"eval_interval": 0, "final_eval_episodes": 0}
+    return defaults
+
+
+def _check_against(config: Config, source: Source) -> None:
+    if source.fixed_num_envs not in (None, config.num_envs) or (
+        source.fixed_num_envs and config.async_envs
+    ):
+        raise UsageError(
+            f"{source.name} holds {source.fixed_num_envs} environment(s), which dqv cannot multiply "
+            "or move. For num_envs or async_envs, pass an id or a function that makes one."
+        )
+    if config.buffer_size < config.num_envs:
+        raise UsageError(
+            f"buffer_size ({config.buffer_size}) cannot hold one step of {config.num_envs} "
+            "environments. Raise it, or lower num_envs."
+        )

@@ -1,0 +1,39 @@
+"""Acting: frame stacks and epsilon-greedy choice, for training, evaluation and prediction."""
+
+import jax.numpy as jnp
+
+from dqv.types import Array, Layout
+
+Stack = tuple[Array, ...]  # parts of the shape (environments, stack, ...), oldest frame first
+
+
+def empty_stack(layout: Layout, num_envs: int, size: int) -> Stack:
+    return tuple(jnp.zeros((num_envs, size, *part.shape), part.dtype) for part in layout.parts)
+
+
+def push(stack: Stack, parts: tuple[Array, ...], begins: Array) -> Stack:
+    """Append a frame. Where an episode begins, the frames before it are zeros."""
+
+    def push_one(old: Array, new: Array) -> Array:
+        if old.shape[1] == 1:
+            return new[:, None]
+        kept = jnp.where(begins.reshape(-1, *[1] * (old.ndim - 1)), 0, old[:, 1:]).astype(old.dtype)
+        return jnp.concatenate([kept, new[:, None]], axis=1)
+
+    return tuple(map(push_one, stack, parts))
+
+
+def legal_only(q: Array, mask: Array | None) -> Array:
+    # The lowest float, unlike -inf, gives no NaN when a rule weights it by zero.
+    return q if mask is None else jnp.where(mask, q, jnp.finfo(q.dtype).min)
+
+
+def choose(q: Array, mask: Array | None, epsilon: Array | float, draws: Array) -> Array:
+    """Epsilon-greedy legal actions. `draws` has two uniform numbers for each environment."""
+    if mask is None:
+        random = (draws[:, 1] * q.shape[1]).astype(jnp.int32)
+    else:
+        legal_so_far = jnp.cumsum(mask, axis=1)
+        random = jnp.argmax(legal_so_far > draws[:, 1:] * legal_so_far[:, -1:], axis=1)
+    greedy = legal_only(q, mask).argmax(axis=1)
+    return jnp.where(draws[:, 0] < epsilon, random, greedy).astype(jnp.int32)

@@ -1,0 +1,163 @@
+"""The step that both drivers repeat: act, store, learn. Pure functions over one state.
+
+`step` counts environment steps. It is an argument, not state, so that it stays outside the map
+over seeds, where every branch on it would run both of its sides.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import lax
+
+from dqv.backend import on_cpu
+from dqv.config import Config
+from dqv.networks import Model
+from dqv.networks.heads import Head
+from dqv.networks.model import scale_outputs
+from dqv.networks.scaling import Scaling
+from dqv.randomness import Purpose, key_for
+from dqv.replay import Replay, ReplayState
+from dqv.training import acting, schedules
+from dqv.training.learner import Learner, check_rule
+from dqv.training.tally import Tally
+from dqv.types import Array, Layout, Observation, Rule, TimeStep
+
+T = TypeVar("T")
+
+
+class State(NamedTuple):
+    model: Model
+    seed: Array
+    frozen: Head
+    optimizer: Any
+    statistics: Scaling  # follows every step; the model adopts it at each refresh
+    replay: ReplayState
+    tally: Tally
+
+
+class Actor(NamedTuple):
+    stack: acting.Stack
+    action: Array  # chosen, and not yet taken
+
+
+class Algorithm:
+    """A rule, a network and a replay, joined."""
+
+    def __init__(self, config: Config, layout: Layout, rule: Rule) -> None:
+        self.config, self.layout = config, layout
+        self.learns_v = check_rule(rule, config, layout.num_actions)
+        self.learner = Learner(config, rule)
+        self.replay = Replay(layout, config)
+
+    def initial_state(self, model: Model, seed: Array) -> State:
+        optimizer = self.learner.optimizer.init(model.head)
+        tally = Tally.empty(self.config.num_envs)
+        return State(model, seed, model.head, optimizer, model.scaling, self.replay.empty(), tally)
+
+    def empty_stack(self) -> acting.Stack:
+        return acting.empty_stack(self.layout, self.config.num_envs, self.config.frame_stack)
+
+    def act(
+        self,
+        model: Model,
+        seed: Array,
+        stack: acting.Stack,
+        observation: Observation,
+        begins: Array,
+        step: Array,
+    ) -> Actor:
+        stack = acting.push(stack, observation.parts, begins)
+        draws = jax.random.uniform(key_for(seed, Purpose.EXPLORATION, step), (len(begins), 2))
+        epsilon = schedules.epsilon(self.config, step)
+        return Actor(stack, acting.choose(model(stack).q, observation.mask, epsilon, draws))
+
+    def begin(self, state: State, observation: Observation, step: Array) -> State:
+        """Start an episode in every environment, cutting those that are open."""
+        no = jnp.zeros(self.config.num_envs, bool)
+        reset = TimeStep(observation, no.astype(jnp.float32), no, no, ~no, observation)
+        replay = self.replay.add(state.replay, no.astype(jnp.int32), reset)
+        return state._replace(replay=replay, tally=state.tally.after_step(reset, step))
+
+    def absorb(self, state: State, action: Array, timestep: TimeStep, step: Array) -> State:
+        """Store the transitions that bring the count to `step`, and do the updates now due."""
+        tally = state.tally.after_step(timestep, step)
+        if self.config.clip_rewards:
+            timestep = timestep._replace(reward=jnp.clip(timestep.reward, -1, 1))
+        state = state._replace(
+            statistics=state.statistics.updated(timestep.observation.parts, timestep.reward),
+            replay=self.replay.add(state.replay, action, timestep),
+            tally=tally,
+        )
+        done = schedules.rounds_due(self.config, step - self.config.num_envs)
+        due = schedules.rounds_due(self.config, step)
+        return lax.fori_loop(done + 1, due + 1, self._round, state)
+
+    def _round(self, number: Array, state: State) -> State:
+        """A round of updates. Its schedule knows only its own step, whatever `num_envs` is."""
+        config = self.config
+        step = number * config.train_freq
+        first = step - config.train_freq <= config.learning_starts
+
+        def passed(interval: int) -> Array:
+            """Multiples of `interval` from the last round's step up to, but not at, this one's."""
+            return (step - 1) // interval - (step - 1 - config.train_freq) // interval
+
+        refreshes = jnp.where(first, 0, passed(config.target_update_interval))
+        state = _when(first | (refreshes > 0), functools.partial(self._refresh, refreshes), state)
+        if self.replay.rerank_interval:
+            due = first | (passed(self.replay.rerank_interval) > 0)
+            priorities = _when(due, self.replay.priorities.rerank, state.replay.priorities, True)
+            state = state._replace(replay=state.replay._replace(priorities=priorities))
+        return lax.fori_loop(
+            0, config.gradient_steps, functools.partial(self._update, step), state
+        )
+
+    def _update(self, step: Array, index: Array, state: State) -> State:
+        key = key_for(state.seed, Purpose.SAMPLING, step, index)
+        sample = self.replay.sample(state.replay, key, schedules.priority_beta(self.config, step))
+        fraction = schedules.learning_rate_fraction(self.config, step)
+        model, optimizer, report = self.learner.update(
+            state.model, state.frozen, state.optimizer, sample.batch, sample.weights, fraction
+        )
+        return state._replace(
+            model=model,
+            optimizer=optimizer,
+            replay=self.replay.reprioritize(state.replay, sample.slots, report.td_errors),
+            tally=state.tally.after_update(report, jnp.sqrt(state.statistics.reward_square), step),
+        )
+
+    def _refresh(self, refreshes: Array, state: State) -> State:
+        """Move the frozen copy, and adopt the newest statistics without changing any value."""
+        head = state.model.head
+        moved = 1 - (1 - self.config.tau) ** refreshes.astype(jnp.float32)
+        frozen: Any = optax.incremental_update(head, state.frozen, moved)  # type: ignore[arg-type]
+        if self.config.normalize_rewards:
+            # Outputs from before the first reward have no unit yet, so there is nothing to keep.
+            old = state.model.scaling
+            ratio = jnp.where(old.reward_count > 0, old.value_unit / state.statistics.value_unit, 1)
+            head, frozen = scale_outputs(head, ratio), scale_outputs(frozen, ratio)
+        return state._replace(
+            model=Model(head, state.statistics, state.model.precision),
+            frozen=frozen,
+            tally=state.tally._replace(refreshes=state.tally.refreshes + jnp.uint32(refreshes)),
+        )
+
+
+@functools.lru_cache(maxsize=16)
+def shared_algorithm(config: Config, layout: Layout, rule: Rule) -> Algorithm:
+    """One `Algorithm` for equal arguments, so that its compiled code is reused."""
+    return Algorithm(config, layout, rule)
+
+
+def _when(condition: Array, change: Callable[[T], T], value: T, costly: bool = False) -> T:
+    if on_cpu() or costly:
+        # A loop of zero or one turns works in place; `cond` would copy what it leaves alone.
+        return lax.fori_loop(0, condition.astype(jnp.int32), lambda _, x: change(x), value)
+    # A GPU does the work sooner than it can ask the host whether to.
+    return jax.tree.map(
+        lambda new, old: old if new is old else jnp.where(condition, new, old), change(value), value
+    )

@@ -1,0 +1,98 @@
+"""The data that passes between environments, replay, networks and rules."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias
+
+import jax
+
+Array: TypeAlias = jax.Array
+HostOrDevice: TypeAlias = Any  # a NumPy array from a host environment, else a JAX array
+
+
+@dataclass(frozen=True)
+class Part:
+    """One array of an observation: an image, or everything else joined."""
+
+    shape: tuple[int, ...]
+    dtype: str
+    image_axes: tuple[int, int] | None = None  # height and width
+    indicators: tuple[range, ...] = ()  # one-hot and binary entries, which are never rescaled
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The shapes that an environment's spaces give to replay and networks."""
+
+    parts: tuple[Part, ...]
+    num_actions: int
+    masked: bool = False
+
+
+class Observation(NamedTuple):
+    parts: tuple[HostOrDevice, ...]
+    mask: HostOrDevice | None = None  # the legal actions, where the environment has them
+
+
+class TimeStep(NamedTuple):
+    """What a batch of environments gives back for one action each."""
+
+    outcome: Observation  # where the action led, at an episode's end too
+    reward: HostOrDevice
+    terminal: HostOrDevice  # nothing follows that counts: a time limit does not set this
+    last: HostOrDevice  # the episode is over, by a true end or by a cut
+    idle: HostOrDevice  # the environment only reset, so this is no transition
+    observation: Observation  # what to act on next
+
+    @property
+    def begins(self) -> HostOrDevice:
+        """Whether `observation` is the first of an episode."""
+        return self.last | self.idle
+
+
+class Transition(NamedTuple):
+    """One to n steps of experience, as a rule sees them."""
+
+    a_tm1: Array
+    r_t: Array  # the discounted sum of the rewards
+    discount_t: Array  # gamma to the number of steps taken, or 0 after a true end
+
+
+class Batch(NamedTuple):
+    """Transitions with their frame stacks, whose parts have the shape (batch, stack, ...)."""
+
+    s_tm1: Observation
+    transition: Transition
+    s_t: Observation
+
+
+class Values(NamedTuple):
+    """A network's outputs. One that learns only Q has neither V nor advantages."""
+
+    q: Array
+    v: Array | None = None
+    advantage: Array | None = None
+
+
+class Estimates(NamedTuple):
+    """One network's outputs before (tm1) and after (t) a transition.
+
+    The Q of an illegal action is the lowest float, so a max or argmax passes it over.
+    """
+
+    q_tm1: Array
+    v_tm1: Array
+    advantage_tm1: Array
+    q_t: Array
+    v_t: Array
+
+
+class Targets(NamedTuple):
+    """What Q(s, a) and V(s) move towards. Gradients flow through `penalty` alone."""
+
+    q: Array
+    v: Array | None = None
+    penalty: Array | float = 0.0
+
+
+Rule: TypeAlias = Callable[[Transition, Estimates, Estimates], Targets]
