@@ -1,0 +1,45 @@
+"""Value-based deep reinforcement learning: the DQV family, dueling networks and their baselines."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from dqv.errors import TrainingError, UsageError
+
+if TYPE_CHECKING:
+    from dqv.agent import Agent
+    from dqv.analysis.evaluation import Evaluation
+    from dqv.launch import resume, train
+    from dqv.types import Estimates, Targets, Transition
+
+__all__ = [
+    "Agent",
+    "Estimates",
+    "Evaluation",
+    "Targets",
+    "TrainingError",
+    "Transition",
+    "UsageError",
+    "resume",
+    "train",
+]
+
+# Imported on first use, so that `import dqv` and `dqv --help` do not wait for JAX.
+_HOMES = {
+    "Agent": "agent",
+    "Estimates": "types",
+    "Evaluation": "analysis.evaluation",
+    "Targets": "types",
+    "Transition": "types",
+    "resume": "launch",
+    "train": "launch",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'dqv' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"dqv.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

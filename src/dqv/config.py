@@ -117,6 +117,10 @@ class Config:
     tensorboard: bool = _setting(False, "also log to TensorBoard, in the seed's folder")
     wandb_project: str = _setting("", "also log to this Weights & Biases project")
 
+    @property
+    def checkpoints(self) -> bool:
+        return bool(self.checkpoint_interval or self.checkpoint_seconds)
+
     def to_dict(self) -> dict[str, Any]:
         return dataclasses.asdict(self)
 

@@ -13,6 +13,7 @@ from dqv.envs.source import Source
 from dqv.errors import UsageError, unknown
 from dqv.networks import Model, build_model
 from dqv.rules import RULES
+from dqv.runs.dashboards import check_installed
 from dqv.training.step import Algorithm, shared_algorithm
 from dqv.types import Rule
 
@@ -75,6 +76,7 @@ def make_plan(env: Any, settings: Mapping[str, Any], eval_env: Any = None) -> Pl
     defaults = _defaults(agent, preset, given, source, eval_source)
     config = Config(**{**defaults, **given, "env": source.name})
     _check_against(config, source)
+    check_installed(config)
 
     plan = Plan(
         config, source, parts.get("rule") or find_rule(config.rule), parts.get("torso"), eval_source
@@ -92,7 +94,11 @@ def override(lower: Mapping[str, Any], upper: Mapping[str, Any]) -> dict[str, An
     """
     stale: set[str] = set()
     for key, table in ("agent", presets.AGENTS), ("replay", presets.REPLAYS):
-        if key in lower and upper.get(key, lower[key]) != lower[key] and set(SETTINGS) <= set(lower):
+        if (
+            key in lower
+            and upper.get(key, lower[key]) != lower[key]
+            and set(SETTINGS) <= set(lower)
+        ):
             stale |= {*table.get(lower[key], ()), *table.get(upper[key], ())}
     if "replay" in stale:
         stale |= set(presets.REPLAYS["rank"])

@@ -40,6 +40,8 @@ _FAST_VECTOR: Settings = {
     "hidden_sizes": (64, 64),
     "batch_size": 64,
     "train_freq": 4,
+    "layer_norm": True,
+    "loss": "squared",
     "n_steps": 3,
     "learning_rate": 1e-3,
     "learning_rate_decay_steps": 200_000,

@@ -51,14 +51,23 @@ class AtariSource(Source):
         for key in env_kwargs.keys() - _USER_OPTIONS:
             raise unknown("Atari option", key, _USER_OPTIONS)
         self.name = name
-        self.options = {"max_num_frames_per_episode": _MAX_FRAMES, **atari_ids()[name], **env_kwargs}
+        self.options = {
+            "max_num_frames_per_episode": _MAX_FRAMES,
+            **atari_ids()[name],
+            **env_kwargs,
+        }
         self.time_limit = math.ceil(self.options["max_num_frames_per_episode"] / FRAME_SKIP)
         frame = gymnasium.spaces.Box(0, 255, (84, 84), np.uint8)
-        self.spaces = Spaces(frame, self._emulator(1, 0).single_action_space)
+        self._actions = self._emulator(1, 0).ale.get_action_set()
+        self.spaces = Spaces(frame, gymnasium.spaces.Discrete(len(self._actions)))
 
     @property
     def family(self) -> str:
         return "atari"
+
+    @property
+    def action_names(self) -> list[str]:
+        return [ale_py.Action(action).name.lower() for action in self._actions]
 
     def open(self, config: Config) -> HostEnv:
         return self._open(config, config.num_envs)

@@ -36,7 +36,9 @@ class FactorySource(Source):
 
     def open_for_evaluation(self, config: Config, episodes: int) -> HostEnv:
         # In one process, side by side is no faster, and short episodes would wait for long ones.
-        return self._open(min(config.num_envs, episodes) if config.async_envs else 1, config.async_envs)
+        return self._open(
+            min(config.num_envs, episodes) if config.async_envs else 1, config.async_envs
+        )
 
     def open_for_filming(self, config: Config) -> tuple[HostEnv, Callable[[], np.ndarray]]:
         if self._has_id and "rgb_array" in self._render_modes:
@@ -51,7 +53,9 @@ class FactorySource(Source):
         makers, mode = [self._make] * num_envs, AutoresetMode.SAME_STEP
         vector: VectorEnv
         if in_processes:  # JAX runs threads, so a forked worker could hang
-            vector = AsyncVectorEnv(makers, shared_memory=False, context="spawn", autoreset_mode=mode)
+            vector = AsyncVectorEnv(
+                makers, shared_memory=False, context="spawn", autoreset_mode=mode
+            )
         else:
             vector = SyncVectorEnv(makers, copy=False, autoreset_mode=mode)
         return GymnasiumEnvs(vector, self.spaces)
@@ -176,8 +180,7 @@ def _checked_masks(masks: Any, num_actions: int) -> np.ndarray:
 def _vector_of(env: gymnasium.Env | VectorEnv) -> VectorEnv:
     if isinstance(env, VectorEnv):
         return env
-    vector = SyncVectorEnv([lambda: env], copy=False, autoreset_mode=AutoresetMode.SAME_STEP)
-    return vector
+    return SyncVectorEnv([lambda: env], copy=False, autoreset_mode=AutoresetMode.SAME_STEP)
 
 
 def _describe(env: gymnasium.Env | VectorEnv) -> tuple[Spaces, int | None]:

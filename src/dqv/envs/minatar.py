@@ -23,6 +23,7 @@ GAMES = {
     "MinAtar/Seaquest-v1": "minatar-seaquest",
     "MinAtar/SpaceInvaders-v1": "minatar-space_invaders",
 }
+_ACTIONS = ("noop", "left", "up", "right", "down", "fire")
 _TIME_LIMIT = 10_000  # a submarine that stays at the surface would never finish Seaquest
 
 
@@ -42,6 +43,10 @@ class MinAtarSource(Source):
     @property
     def family(self) -> str:
         return "minatar"
+
+    @property
+    def action_names(self) -> list[str]:
+        return [_ACTIONS[action] for action in self._game.minimal_action_set.tolist()]  # type: ignore[attr-defined]
 
     def reset(self, keys: Array) -> tuple[Any, Observation]:
         states = jax.vmap(self._game.init)(keys)

@@ -68,7 +68,9 @@ def _from_id(name: str, env_kwargs: dict[str, Any]) -> Source:
     if not name:
         raise UsageError("no environment was given. Name one, such as --env CartPole-v1.")
     if name.startswith("<"):
-        raise UsageError(f"this agent's environment, {name}, has no id. Pass the environment again.")
+        raise UsageError(
+            f"this agent's environment, {name}, has no id. Pass the environment again."
+        )
     module, _, env_id = name.rpartition(":")
     if module:
         import_module(module)

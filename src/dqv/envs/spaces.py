@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 from gymnasium import spaces
-from gymnasium.vector.utils import batch_space, iterate
 
 from dqv.errors import UsageError
 from dqv.types import HostOrDevice, Layout, Part
@@ -35,7 +34,9 @@ class Spaces:
         self.observation, self.action = observation, action
         self.leaves = dict(_leaves(observation))
         if not self.leaves:
-            raise UsageError(f"the observation space {observation} is empty: nothing to learn from.")
+            raise UsageError(
+                f"the observation space {observation} is empty: nothing to learn from."
+            )
         self._images = {path: s for path, s in self.leaves.items() if _image_axes(s)}
         self._others = {path: s for path, s in self.leaves.items() if path not in self._images}
         parts = [Part(s.shape, _stored_dtype(s), _image_axes(s)) for s in self._images.values()]
@@ -43,11 +44,14 @@ class Spaces:
             parts.append(_joined_part(list(self._others.values())))
         self.layout = Layout(tuple(parts), int(action.n), masked)
 
-    def encode(self, batch: Any, xp: Any = np) -> tuple[HostOrDevice, ...]:
-        """The parts of a batch of observations, as new arrays of the library `xp`."""
+    def encode(self, batch: Any, xp: Any = np, leading_axes: int = 1) -> tuple[HostOrDevice, ...]:
+        """The parts of some observations, as new arrays of the library `xp` with one batch axis."""
         arrays = [pick(batch, path) for path in self._images]
         if self._others:
-            flat = [_flattened(s, pick(batch, path), xp) for path, s in self._others.items()]
+            flat = [
+                _flattened(s, pick(batch, path), xp, leading_axes)
+                for path, s in self._others.items()
+            ]
             arrays.append(flat[0] if len(flat) == 1 else xp.concatenate(flat, axis=1))
         return tuple(
             xp.array(array, part.dtype).reshape(-1, *part.shape)
@@ -121,11 +125,13 @@ def _joined_part(leaves: list[Any]) -> Part:
     return Part(leaves[0].shape if lone_array else (sum(sizes),), dtype, None, indicators)
 
 
-def _flattened(space: spaces.Space, batch: Any, xp: Any) -> HostOrDevice:
+def _flattened(space: spaces.Space, batch: Any, xp: Any, leading_axes: int) -> HostOrDevice:
     """Gymnasium's `flatten` over a batch, in one operation for the spaces that JAX also has."""
     if isinstance(space, spaces.Box | spaces.MultiBinary):
         return xp.asarray(batch).reshape(-1, math.prod(space.shape))
     if isinstance(space, spaces.Discrete):
         return xp.asarray(batch).reshape(-1, 1) == int(space.start) + np.arange(space.n)
-    items = iterate(batch_space(space, len(batch)), batch)
+    items = [batch]
+    for _ in range(leading_axes):
+        items = [item for group in items for item in group]
     return np.stack([spaces.flatten(space, item) for item in items])

@@ -6,11 +6,14 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
+from dqv.backend import on_cpu
 from dqv.networks.convolution import convolve
 from dqv.types import Array, HostOrDevice
 
 _OUTPUT_GAIN = 0.1  # first estimates near zero bias no early target
+_WIDE = 2**15  # weights in a layer, from which the order of a product's operands matters
 
 
 def _initial(
@@ -50,11 +53,13 @@ class Hidden(eqx.Module):
     def __init__(
         self, inputs: int, outputs: int, layer_norm: bool, rng: np.random.Generator
     ) -> None:
-        self.weight, self.bias = _initial((inputs, outputs), rng)
+        weight, self.bias = _initial((inputs, outputs), rng)
+        self.weight = np.ascontiguousarray(weight.T)  # type: ignore[assignment]
         self.gain = np.ones(outputs, np.float32) if layer_norm else None
 
     def __call__(self, x: Array) -> Array:
-        y = x.reshape(len(x), -1) @ self.weight.astype(x.dtype)
+        x, weight = x.reshape(len(x), -1), self.weight.astype(x.dtype)
+        y = _wide_product(x, weight) if on_cpu() and weight.size >= _WIDE else x @ weight.T
         if self.gain is not None:
             y = (jax.nn.standardize(y.astype(jnp.float32)) * self.gain).astype(x.dtype)
         return _relu(y + self.bias.astype(x.dtype))
@@ -71,6 +76,20 @@ class Output(eqx.Module):
 
     def __call__(self, x: Array) -> Array:
         return x.astype(jnp.float32) @ self.weight + self.bias
+
+
+@jax.custom_vjp
+def _wide_product(x: Array, weight: Array) -> Array:
+    """x @ weight.T, in the order that is fastest on a CPU, which repacks the right operand."""
+    return lax.optimization_barrier(jnp.einsum("oi,bi->ob", weight, x)).T
+
+
+def _wide_backward(saved: tuple[Array, Array], gradient: Array) -> tuple[Array, Array]:
+    x, weight = saved
+    return gradient @ weight, lax.optimization_barrier(gradient.T) @ x
+
+
+_wide_product.defvjp(lambda x, weight: (_wide_product(x, weight), (x, weight)), _wide_backward)
 
 
 @jax.custom_jvp

@@ -13,7 +13,6 @@ import numpy as np
 
 from dqv.types import Array, Batch, Layout, Observation, TimeStep, Transition
 
-
 T = TypeVar("T")
 
 

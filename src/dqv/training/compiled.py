@@ -78,5 +78,7 @@ def _programs(algorithm: Algorithm, env: CompiledEnv, mapped: bool) -> tuple[Cal
         return lax.fori_loop(0, vector_steps, one_step, carry)
 
     if mapped:
-        return jax.jit(jax.vmap(start)), jax.jit(jax.vmap(advance, (0, None, None)), donate_argnums=0)
+        return jax.jit(jax.vmap(start)), jax.jit(
+            jax.vmap(advance, (0, None, None)), donate_argnums=0
+        )
     return jax.jit(start), jax.jit(advance, donate_argnums=0)

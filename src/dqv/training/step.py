@@ -112,9 +112,7 @@ class Algorithm:
             due = first | (passed(self.replay.rerank_interval) > 0)
             priorities = _when(due, self.replay.priorities.rerank, state.replay.priorities, True)
             state = state._replace(replay=state.replay._replace(priorities=priorities))
-        return lax.fori_loop(
-            0, config.gradient_steps, functools.partial(self._update, step), state
-        )
+        return lax.fori_loop(0, config.gradient_steps, functools.partial(self._update, step), state)
 
     def _update(self, step: Array, index: Array, state: State) -> State:
         key = key_for(state.seed, Purpose.SAMPLING, step, index)

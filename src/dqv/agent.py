@@ -1,0 +1,299 @@
+"""The Agent class: one seed, from Python."""
+
+import contextlib
+import dataclasses
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from dqv import backend
+from dqv.analysis.evaluation import Evaluation, evaluate
+from dqv.config import MAX_STEPS, Config, checked
+from dqv.envs.registry import find_source
+from dqv.envs.source import Source
+from dqv.errors import TrainingError, UsageError
+from dqv.launch import recorded_env, saved_plan, with_parts
+from dqv.plan import Plan, make_plan
+from dqv.policy import Policy
+from dqv.runs.folder import SeedFolder, check_is_free, seed_folders
+from dqv.runs.model_file import Trained, load_model, save_model
+from dqv.runs.progress import Progress
+from dqv.runs.recorder import Recorder, resume_steps
+from dqv.runs.stopping import stop_requests
+from dqv.trainer import Callback, Member, Trainer
+
+
+class Agent:
+    """A value-based agent for an environment with discrete actions.
+
+    Args:
+        agent: a name from `dqv list`.
+        env: an id, a Gymnasium environment or vector environment, a gymnax environment (alone or
+            with its parameters), or a function that makes one.
+        out: a run folder for metrics, models and checkpoints. Without it nothing is written.
+        eval_env: where to evaluate, if not on fresh copies of `env`.
+        settings: any of those in `dqv train --help`. `rule` may be a function, and `torso` an
+            Equinox module or its class.
+    """
+
+    def __init__(
+        self,
+        agent: str = "dqv",
+        env: Any = None,
+        *,
+        out: str | Path | None = None,
+        eval_env: Any = None,
+        **settings: Any,
+    ) -> None:
+        plan = make_plan(env, {**settings, "agent": agent}, eval_env)
+        self._set_up(Trained(plan.new_model(), plan.config, plan.source.spaces, 0), plan)
+        if out is not None:
+            self._out: Path | None = Path(out).expanduser()
+            check_is_free(self._out)
+
+    def _set_up(self, trained: Trained, plan: Plan | None) -> None:
+        self._plan, self._out = plan, None
+        self._policy: Policy | None = Policy(trained)
+        self._trainer: Trainer | None = None
+        self._explorer = np.random.default_rng(trained.config.seed)
+        self.metrics: list[dict[str, Any]] = []
+
+    @classmethod
+    def load(
+        cls, path: str | Path, env: Any = None, *, rule: Any = None, torso: Any = None
+    ) -> "Agent":
+        """An agent from a model file, or from a run with one seed. It predicts without `env`.
+
+        With `env` it can learn on from these weights, with an empty replay and fresh schedules.
+        A rule or torso of your own must be passed again.
+        """
+        backend.prepare()
+        path = Path(path).expanduser()
+        trained = load_model(_only_seed(path).model_file if path.is_dir() else path, torso)
+        settings, plan = with_parts(trained.config, rule, torso), None
+        if env is not None:
+            source = source_for(trained, env)
+            if source.fixed_num_envs:
+                settings |= {
+                    "num_envs": source.fixed_num_envs,
+                    "async_envs": False,
+                    "eval_interval": 0,
+                }
+            plan = make_plan(source, settings)
+        agent = cls.__new__(cls)
+        agent._set_up(trained, plan)
+        return agent
+
+    @classmethod
+    def resume(
+        cls,
+        run: str | Path,
+        env: Any = None,
+        *,
+        eval_env: Any = None,
+        rule: Any = None,
+        torso: Any = None,
+    ) -> "Agent":
+        """The agent at a run's last checkpoint, replay and all. `learn` goes on in that run."""
+        folder = _only_seed(Path(run).expanduser())
+        plan = saved_plan(folder, env, eval_env, rule, torso)
+        with folder.locked():
+            if (step := resume_steps({plan.config.seed: folder})[plan.config.seed]) is None:
+                raise UsageError(f"{folder.path} has no checkpoint. Try Agent.load, or dqv.resume.")
+            trainer = Trainer([Member(plan, Recorder(folder))])
+            trainer.restore(step)
+        agent = cls.__new__(cls)
+        agent._set_up(trainer.trained(0), plan)
+        agent._trainer = trainer
+        return agent
+
+    @property
+    def config(self) -> Config:
+        """Every resolved setting."""
+        return self._current().config
+
+    @property
+    def num_timesteps(self) -> int:
+        return self._current().trained.step
+
+    @property
+    def weight_count(self) -> int:
+        return self._current().trained.model.weight_count
+
+    @property
+    def observation_space(self) -> Any:
+        return self._current().spaces.observation
+
+    @property
+    def action_space(self) -> Any:
+        return self._current().spaces.action
+
+    def learn(
+        self,
+        total_timesteps: int | None = None,
+        callback: Callback | None = None,
+        progress_bar: bool = False,
+    ) -> "Agent":
+        """Train for this many more steps; by default, up to the setting `total_timesteps`.
+
+        `callback` gets each row of metrics, and stops the run by returning False.
+        """
+        started = time.monotonic()
+        if self._plan is None:
+            raise UsageError("this agent has no environment. Load it with Agent.load(path, env).")
+        if callback is not None and not callable(callback):
+            raise UsageError("callback must be a function that takes a dict of metrics.")
+        if total_timesteps is not None:
+            done = self._trainer.driver.step if self._trainer else 0
+            more = checked({"total_timesteps": total_timesteps})["total_timesteps"]
+            if done + more > MAX_STEPS:
+                raise UsageError(f"a run has at most {MAX_STEPS:,} steps. Ask for fewer.")
+            self._plan = self._plan.with_settings(total_timesteps=done + more)
+        trainer = self._trainer = self._trainer or self._new_trainer(self._plan)
+        member, before = trainer.members[0], self._current()
+        member.plan = self._plan
+
+        def observe(row: dict[str, Any]) -> bool | None:
+            self.metrics.append(row)
+            self._policy = None  # so that a callback predicts with, or saves, the present weights
+            return callback(row) if callback else None
+
+        with contextlib.ExitStack() as stack:
+            if member.recorder:
+                stack.enter_context(_sole_writer(member.recorder))
+            stop = stack.enter_context(stop_requests())
+            try:
+                trainer.run(stop, stack.enter_context(Progress(progress_bar)), observe, started)
+            finally:
+                self._policy = before if member.failure else Policy(trainer.trained(0))
+        if member.failure:
+            raise TrainingError(member.failure)
+        return self
+
+    def predict(
+        self,
+        observation: Any,
+        state: Any = None,
+        episode_start: Any = None,
+        deterministic: bool = False,
+        action_masks: Any = None,
+    ) -> tuple[np.ndarray, Any]:
+        """The action for one observation, or the actions for a batch, and a state.
+
+        Unless `deterministic`, it explores with `exploration_final_eps`. An agent that stacks
+        frames takes stacks, or single frames together with `episode_start` and the last `state`.
+        """
+        explorer = None if deterministic else self._explorer
+        return self._current().predict(observation, state, episode_start, action_masks, explorer)
+
+    def q_values(self, observation: Any) -> np.ndarray:
+        """Q for each action, in the units of the rewards that the agent learns from."""
+        return self._current().values(observation)[..., :-1]
+
+    def state_value(self, observation: Any) -> np.ndarray:
+        """V; for a network that has none, max Q."""
+        return self._current().values(observation)[..., -1]
+
+    def evaluate(self, episodes: int = 30, env: Any = None, **settings: Any) -> Evaluation:
+        """Play fresh episodes. `seed`, `eval_eps` and `eval_max_steps` may be given."""
+        trained = self._current().trained
+        config = evaluation_config(trained.config, episodes, settings)
+        return evaluate(self._source(env), [trained.model], [config], config.eval_episodes)[0]
+
+    def watch(
+        self,
+        video: str | Path,
+        episodes: int = 1,
+        saliency: bool = False,
+        env: Any = None,
+        **settings: Any,
+    ) -> list[float]:
+        """Film the agent into an MP4 or GIF file, and return its scores."""
+        from dqv.analysis.video import record
+
+        trained = self._current().trained
+        config = evaluation_config(trained.config, episodes, settings)
+        path = Path(video).expanduser()
+        return record(
+            path, self._source(env), trained.model, config, config.eval_episodes, saliency
+        )
+
+    def save(self, path: str | Path) -> None:
+        """Write the model: enough to predict, not to resume. For that, give the agent `out`."""
+        path = Path(path).expanduser()
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            save_model(path, self._current().trained)
+        except OSError as error:
+            raise UsageError(
+                f"cannot write {path}: {error.strerror}. Choose another path."
+            ) from None
+
+    def close(self) -> None:
+        """Free the replay and the environments that dqv made. The agent can still predict."""
+        if self._trainer:
+            self._trainer.driver.close()
+        self._trainer = self._plan = None
+
+    def _current(self) -> Policy:
+        if self._policy is None:
+            assert self._trainer is not None
+            self._policy = Policy(self._trainer.trained(0))
+        return self._policy
+
+    def _new_trainer(self, plan: Plan) -> Trainer:
+        recorder = None
+        if self._out is not None:
+            check_is_free(self._out)
+            recorder = Recorder(SeedFolder.create(self._out, plan.config))
+        return Trainer([Member(plan, recorder)], [self._current().trained.model])
+
+    def _source(self, env: Any) -> Source:
+        if env is None and self._plan:
+            return self._plan.eval_source or self._plan.source
+        trained = self._current().trained
+        return source_for(trained, recorded_env(trained.config, None) if env is None else env)
+
+
+def evaluation_config(config: Config, episodes: Any, settings: dict[str, Any]) -> Config:
+    changes = checked({**settings, "eval_episodes": episodes})
+    if others := changes.keys() - {
+        "eval_episodes",
+        "seed",
+        "eval_eps",
+        "eval_max_steps",
+        "noop_max",
+    }:
+        raise UsageError(
+            f"{others.pop()} is fixed once an agent is made. An evaluation can change seed, "
+            "eval_eps, eval_max_steps and noop_max."
+        )
+    return dataclasses.replace(config, **changes)
+
+
+def source_for(trained: Trained, env: Any) -> Source:
+    own = isinstance(env, str) and env == trained.config.env
+    source = find_source(env, trained.config.env_kwargs if own else {})
+    trained.spaces.check_matches(source.spaces, source.name)
+    return source
+
+
+def _only_seed(run: Path) -> SeedFolder:
+    first, *others = seed_folders(run)
+    if others:
+        raise UsageError(f"{run} holds several seeds. Name one, such as {first.path}.")
+    return first
+
+
+@contextlib.contextmanager
+def _sole_writer(recorder: Recorder) -> Any:
+    with recorder.folder.locked():
+        newest = max(recorder.checkpoints.steps(), default=None)
+        if newest is not None and newest > (recorder.checkpoint_step or 0):
+            raise UsageError(
+                f"another process has trained {recorder.folder.path} further. Take it up with "
+                "Agent.resume."
+            )
+        yield

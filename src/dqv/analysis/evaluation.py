@@ -1,0 +1,150 @@
+"""Scores, and estimated values beside the discounted returns that really followed."""
+
+import contextlib
+import dataclasses
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from dqv.analysis.rollouts import COMPILED_WIDTH, Trace, trace_compiled, trace_on_host
+from dqv.config import Config
+from dqv.envs.source import Source
+from dqv.networks import Model
+from dqv.networks.heads import Single
+from dqv.randomness import Purpose
+
+_NEGLIGIBLE = 0.01  # the most weight that rewards beyond a cut may have in a measured return
+_VALUE_SAMPLES = 100
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """Whole episodes with unclipped scores.
+
+    The three means are over the same states: those far enough from any cut for their return to be
+    known. If there are none, the estimates cover all states and `discounted_return` is None.
+    """
+
+    seed: int
+    mean_return: float
+    returns: list[float]
+    lengths: list[int]
+    capped: int  # episodes that had not ended at `max_steps`, and were cut there
+    max_steps: int
+    mean_max_q: float
+    mean_v: float | None
+    discounted_return: float | None  # of rewards as the learner sees them
+    measured_share: float  # of the visited states
+    value_samples: list[tuple[float, float]] = dataclasses.field(repr=False)  # V and max Q
+
+    def to_dict(self) -> dict[str, Any]:
+        return dataclasses.asdict(self)
+
+    def metrics(self) -> dict[str, float]:
+        names = (
+            "mean_return",
+            "mean_max_q",
+            "mean_v",
+            "discounted_return",
+            "measured_share",
+            "capped",
+        )
+        row = {f"eval/{name}": getattr(self, name) for name in names}
+        return {tag: value for tag, value in row.items() if value is not None}
+
+
+def evaluate(
+    source: Source,
+    models: Sequence[Model],
+    configs: Sequence[Config],
+    episodes: int,
+    purpose: Purpose = Purpose.FINAL_EVALUATION,
+) -> list[Evaluation]:
+    """An evaluation for each model. Their configs may differ in the seed alone."""
+    layout, ledgers = source.spaces.layout, [_Ledger(config) for config in configs]
+    if source.compiled:
+        for wave in _waves(episodes, COMPILED_WIDTH):
+            traces = trace_compiled(source.compiled, layout, models, configs, purpose, wave)
+            for ledger, trace in zip(ledgers, traces, strict=True):
+                ledger.add(trace, len(wave))
+    else:
+        with contextlib.closing(source.open_for_evaluation(configs[0], episodes)) as env:
+            for ledger, model, config in zip(ledgers, models, configs, strict=True):
+                for wave in _waves(episodes, env.num_envs):
+                    trace = trace_on_host(env, layout, model, config, purpose, wave.start)
+                    ledger.add(trace, len(wave))
+    return [ledger.summary(has_v=not isinstance(models[0].head, Single)) for ledger in ledgers]
+
+
+def _waves(episodes: int, width: int) -> list[range]:
+    return [range(first, min(first + width, episodes)) for first in range(0, episodes, width)]
+
+
+class _Ledger:
+    """Sums by time step over the episodes so far."""
+
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        self.returns: list[float] = []
+        self.lengths: list[int] = []
+        self.samples: list[tuple[float, float]] = []
+        self.capped, self.earliest_cut = 0, math.inf
+        self.sums = np.zeros((4, 0))  # states, max Q, V, discounted return
+
+    def add(self, trace: Trace, episodes: int) -> None:
+        for episode in range(episodes):
+            ends = np.flatnonzero(trace.last[:, episode])
+            length = int(ends[0]) + 1 if len(ends) else len(trace.last)
+            self._add_episode(Trace(*(x[:length, episode] for x in trace)))
+
+    def _add_episode(self, episode: Trace) -> None:
+        length = len(episode.reward)
+        self.returns.append(float(episode.reward.sum(dtype=float)))
+        self.lengths.append(length)
+        self.capped += not episode.last[-1]
+        if not episode.terminal[-1]:
+            self.earliest_cut = min(self.earliest_cut, length)
+
+        rewards = np.clip(episode.reward, -1, 1) if self.config.clip_rewards else episode.reward
+        discounted, ahead = [], 0.0
+        for reward, ends in zip(
+            rewards[::-1].tolist(), episode.terminal[::-1].tolist(), strict=True
+        ):
+            ahead = reward + (0.0 if ends else self.config.gamma * ahead)
+            discounted.append(ahead)
+        if length > self.sums.shape[1]:
+            self.sums = np.pad(self.sums, [(0, 0), (0, length - self.sums.shape[1])])
+        self.sums[:, :length] += [np.ones(length), episode.max_q, episode.v, discounted[::-1]]
+
+        if len(self.samples) < _VALUE_SAMPLES:
+            times = np.random.default_rng(len(self.returns)).integers(length, size=10)
+            self.samples += zip(
+                episode.v[times].tolist(), episode.max_q[times].tolist(), strict=True
+            )
+
+    def summary(self, has_v: bool) -> Evaluation:
+        # The same times count in every episode. Keeping later ones from the episodes that happened
+        # to end would pick states by their outcome, and make fair estimates look wrong.
+        times = np.arange(self.sums.shape[1])
+        known = np.ones(len(times), bool)
+        if self.earliest_cut < math.inf:
+            left = np.maximum(self.earliest_cut - times, 0)
+            known = self.config.gamma**left <= _NEGLIGIBLE
+        totals = self.sums[:, known].sum(axis=1) if known.any() else self.sums.sum(axis=1)
+        max_q, v, discounted = (totals[1:] / totals[0]).tolist()
+        return Evaluation(
+            seed=self.config.seed,
+            mean_return=float(np.mean(self.returns)),
+            returns=self.returns,
+            lengths=self.lengths,
+            capped=self.capped,
+            max_steps=self.config.eval_max_steps,
+            mean_max_q=max_q,
+            mean_v=v if has_v else None,
+            discounted_return=discounted if known.any() else None,
+            measured_share=float(self.sums[0, known].sum() / self.sums[0].sum()),
+            value_samples=self.samples if has_v else [],
+        )

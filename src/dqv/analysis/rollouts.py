@@ -1,0 +1,151 @@
+"""Plays whole episodes. Episode i of a seed is the same however many are played side by side."""
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from dqv.config import Config
+from dqv.envs.source import CompiledEnv, HostEnv
+from dqv.networks import Model
+from dqv.randomness import Purpose, host_seed, key_for
+from dqv.training import acting
+from dqv.types import Array, HostOrDevice, Layout, Observation, TimeStep, Values
+
+COMPILED_WIDTH = 32  # fixed, so that every evaluation shares one compiled program
+_STEPS_PER_CALL = 100
+
+
+class Trace(NamedTuple):
+    """Arrays of the shape (time, episodes). An episode's entries after its `last` mean nothing."""
+
+    max_q: HostOrDevice
+    v: HostOrDevice
+    reward: HostOrDevice
+    terminal: HostOrDevice
+    last: HostOrDevice
+
+
+class Decision(NamedTuple):
+    stack: acting.Stack
+    values: Values
+    action: HostOrDevice
+
+
+def play_on_host(
+    env: HostEnv, layout: Layout, model: Model, config: Config, purpose: Purpose, first: int
+) -> Iterator[tuple[Decision, Callable[[], TimeStep]]]:
+    """Episodes from number `first`, one in each environment, until all are over or cut.
+
+    Yields each decision with a function that carries it out, which the caller must call.
+    """
+    leaves, structure = jax.tree.flatten(jax.device_put(model))
+    stack = acting.empty_stack(layout, env.num_envs, config.frame_stack)
+    observation = env.reset(host_seed(config.seed, purpose) + first)
+    over = np.zeros(env.num_envs, bool)
+
+    def take(action: np.ndarray) -> TimeStep:
+        nonlocal observation, over
+        env.send(action)
+        timestep = env.receive()
+        observation, over = timestep.observation, over | timestep.last
+        return timestep
+
+    for time in range(config.eval_max_steps):
+        counters = np.array([config.seed, purpose, first, time], np.uint32)
+        stack, *rest = _decide_flat(
+            structure, config.eval_eps, leaves, stack, observation, counters
+        )
+        decision = Decision(stack, *jax.tree.map(np.asarray, rest))
+        yield decision, functools.partial(take, decision.action)
+        if over.all():
+            return
+
+
+def trace_on_host(
+    env: HostEnv, layout: Layout, model: Model, config: Config, purpose: Purpose, first: int
+) -> Trace:
+    rows = [
+        _row(decision.values, take())
+        for decision, take in play_on_host(env, layout, model, config, purpose, first)
+    ]
+    return Trace(*map(np.array, zip(*rows, strict=True)))
+
+
+def trace_compiled(
+    env: CompiledEnv,
+    layout: Layout,
+    models: Sequence[Model],
+    configs: Sequence[Config],
+    purpose: Purpose,
+    episodes: range,
+) -> list[Trace]:
+    """Up to COMPILED_WIDTH episodes for each of several seeds, all in the same calls."""
+    config = configs[0]
+    start, play = _programs(env, layout, config.frame_stack)
+    model = jax.device_put(jax.tree.map(lambda *x: np.stack(x), *models))
+    counters = np.array([[c.seed, purpose, episodes.start, 0] for c in configs], np.uint32)
+    carry, pieces = start(counters), []
+    over = np.zeros((len(models), len(episodes)), bool)
+    while not over.all() and len(pieces) * _STEPS_PER_CALL < config.eval_max_steps:
+        carry, piece = play(model, carry, np.float32(config.eval_eps))
+        pieces.append(jax.device_get(piece))
+        over |= pieces[-1].last.any(axis=1)[:, : len(episodes)]
+    whole = [
+        np.concatenate(x, axis=1)[:, : config.eval_max_steps] for x in zip(*pieces, strict=True)
+    ]
+    return [Trace(*(x[member] for x in whole)) for member in range(len(models))]
+
+
+def _keys(counters: Array, width: int, use: Purpose) -> Array:
+    seed, purpose, first, time = counters
+    episodes = first + np.arange(width, dtype=np.uint32)
+    return jax.vmap(lambda episode: key_for(seed, purpose, episode, time, use))(episodes)
+
+
+def _decide(
+    model: Model, epsilon: Any, stack: acting.Stack, observation: Observation, counters: Array
+) -> Decision:
+    width = len(stack[0])
+    stack = acting.push(stack, observation.parts, jnp.zeros(width, bool))
+    values = model(stack)
+    keys = _keys(counters, width, Purpose.EXPLORATION)
+    draws = jax.vmap(lambda key: jax.random.uniform(key, (2,)))(keys)
+    action = acting.choose(values.q, observation.mask, epsilon, draws)
+    return Decision(stack, Values(acting.legal_only(values.q, observation.mask), values.v), action)
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _decide_flat(structure: Any, epsilon: float, leaves: list[Array], *arguments: Any) -> Decision:
+    return _decide(structure.unflatten(leaves), epsilon, *arguments)
+
+
+def _row(values: Values, timestep: TimeStep) -> Trace:
+    max_q = values.q.max(axis=1)
+    v = max_q if values.v is None else values.v
+    return Trace(max_q, v, timestep.reward, timestep.terminal, timestep.last)
+
+
+@functools.lru_cache(maxsize=16)
+def _programs(env: CompiledEnv, layout: Layout, frame_stack: int) -> tuple[Callable, Callable]:
+    def start(counters: Array) -> Any:
+        states, observation = env.reset(_keys(counters, COMPILED_WIDTH, Purpose.RESET))
+        stack = acting.empty_stack(layout, COMPILED_WIDTH, frame_stack)
+        return states, stack, observation, counters
+
+    def play(model: Model, carry: Any, epsilon: Array) -> tuple[Any, Trace]:
+        def one_step(carry: Any, _: None) -> tuple[Any, Trace]:
+            states, stack, observation, counters = carry
+            stack, values, action = _decide(model, epsilon, stack, observation, counters)
+            keys = _keys(counters, COMPILED_WIDTH, Purpose.ENVIRONMENT)
+            states, timestep = env.step(states, action, keys)
+            carry = states, stack, timestep.observation, counters.at[-1].add(1)
+            return carry, _row(values, timestep)
+
+        return lax.scan(one_step, carry, length=_STEPS_PER_CALL)
+
+    return jax.jit(jax.vmap(start)), jax.jit(jax.vmap(play, (0, 0, None)))

@@ -1,0 +1,172 @@
+"""The command line. Flags for settings are made from `Config`, and checked there."""
+
+import argparse
+import dataclasses
+import json
+import re
+import tomllib
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+from dqv import presets
+from dqv.config import SETTINGS
+from dqv.errors import UsageError, unknown
+
+_SECTIONS = {
+    "agent": "what to run",
+    "rule": "agent and network",
+    "gamma": "learning",
+    "replay": "replay",
+    "exploration_initial_eps": "exploration",
+    "num_envs": "environment",
+    "eval_interval": "evaluation",
+    "log_interval": "the run",
+}
+
+
+class _Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(allow_abbrev=False, argument_default=argparse.SUPPRESS, **options)
+
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message}. See `{self.prog} --help`.")
+
+
+def parse(argv: Sequence[str]) -> dict[str, Any]:
+    """The command and the arguments that were really given."""
+    parser = _Parser(prog="dqv", description="Fast value-based deep reinforcement learning.")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    for add in _train, _resume, _eval, _watch, _list:
+        summary = add.__doc__
+        add(commands.add_parser(add.__name__[1:], help=summary, description=summary))
+    if argv and not argv[0].startswith("-") and argv[0] not in commands.choices:
+        raise unknown("command", argv[0], commands.choices)
+
+    def with_hyphens(flag: re.Match) -> str:
+        return flag[0].lower().replace("_", "-")
+
+    words = [re.sub(r"^--[\w-]+", with_hyphens, word) for word in argv] or ["--help"]
+    arguments, left_over = parser.parse_known_args(words)
+    if left_over:
+        command = commands.choices[arguments.command]
+        flags = re.findall(r"--[\w-]+", command.format_help())
+        kind = "flag" if left_over[0].startswith("-") else "argument"
+        raise unknown(kind, left_over[0].partition("=")[0], flags, f"See `{command.prog} --help`.")
+    result = vars(arguments)
+    if "env_kwargs" in result:
+        result["env_kwargs"] = _keywords(result["env_kwargs"])
+    if "hidden_sizes" in result:
+        result["hidden_sizes"] = " ".join(result["hidden_sizes"])
+    return result
+
+
+def _train(parser: argparse.ArgumentParser) -> None:
+    """Train an agent, with one seed or many."""
+    parser.usage = "dqv train --env ID [--agent NAME] [--seeds N ...] [--out FOLDER] [settings]"
+    parser.epilog = (
+        "Flags beat the config file, and the file beats the preset. Periods and sizes count steps "
+        "over all environments. A run's config.toml shows what each setting came to."
+    )
+    parser.add_argument("--config", metavar="FILE", help="a TOML file of settings")
+    parser.add_argument("--seeds", nargs="+", metavar="N", help="train each of these seeds")
+    parser.add_argument("--out", metavar="FOLDER", help="the run folder; by default under runs/")
+    _add_json(parser)
+    for name, field in SETTINGS.items():
+        if name in _SECTIONS:
+            section = parser.add_argument_group(_SECTIONS[name])
+        _add_setting(section, field)
+
+
+def _resume(parser: argparse.ArgumentParser) -> None:
+    """Continue a run from its checkpoints, or extend it."""
+    parser.add_argument("run", help="a run folder, or one seed's")
+    parser.add_argument("--total-timesteps", metavar="N", help="a new total, counted from step 0")
+    _add_setting(parser, SETTINGS["max_seconds"])
+    parser.add_argument("--env", metavar="ID", help="the environment, if it must be given again")
+    parser.add_argument("--rule", metavar="MODULE:FUNCTION", help="your own rule, given again")
+    _add_json(parser)
+
+
+def _eval(parser: argparse.ArgumentParser) -> None:
+    """Score saved agents on fresh episodes, and check their value estimates."""
+    _add_playing(parser, episodes=30)
+    _add_json(parser)
+
+
+def _watch(parser: argparse.ArgumentParser) -> None:
+    """Film a saved agent, with its values beside the game."""
+    _add_playing(parser, episodes=1)
+    parser.add_argument("--video", metavar="FILE", required=True, help="an .mp4 or .gif file")
+    parser.add_argument("--saliency", action="store_true", help="add value and advantage maps")
+
+
+def _list(parser: argparse.ArgumentParser) -> None:
+    """List agents, presets and environments."""
+    parser.add_argument("topic", nargs="?", default="", help="only this one, in full")
+
+
+def _add_playing(parser: argparse.ArgumentParser, episodes: int) -> None:
+    parser.add_argument("run", help="a run folder, one seed's folder, or a model file")
+    parser.add_argument("--episodes", metavar="N", default=episodes, help=f"default: {episodes}")
+    parser.add_argument("--best", action="store_true", help="use the best model, not the last")
+    parser.add_argument("--env", metavar="ID", help="another environment with the same spaces")
+    parser.add_argument("--seed", metavar="N", help="of the episodes; by default the agent's own")
+    for name in "eval_eps", "eval_max_steps", "noop_max":
+        _add_setting(parser, SETTINGS[name])
+
+
+def _add_json(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", dest="as_json", help="a JSON line per seed")
+
+
+def _add_setting(parser: Any, field: dataclasses.Field) -> None:
+    flag = field.name.replace("_", "-")
+    named = {"agent": presets.AGENTS, "preset": presets.PRESETS}
+    choices = named.get(field.name) or field.metadata.get("choices")
+    meaning = field.metadata["meaning"] + (f": {', '.join(choices)}" if choices else "")
+    shapes: dict[Any, dict[str, Any]] = {
+        int: {"metavar": "N"},
+        float: {"metavar": "X"},
+        str: {"metavar": "NAME"},
+        bool: {"nargs": "?", "const": True, "metavar": "BOOL"},
+        tuple[int, ...]: {"nargs": "+", "metavar": "N"},
+        dict[str, Any]: {"nargs": "+", "action": "extend", "metavar": "KEY=VALUE"},
+    }
+    parser.add_argument(f"--{flag}", help=meaning, **shapes[field.type])
+    if field.type is bool:
+        parser.add_argument(
+            f"--no-{flag}", dest=field.name, action="store_false", help=argparse.SUPPRESS
+        )
+
+
+def _keywords(words: list[str]) -> dict[str, Any]:
+    """From key=value pairs, or a JSON object."""
+    result: dict[str, Any] = {}
+    for word in words:
+        key, has_value, text = word.partition("=")
+        try:
+            if word.startswith("{"):
+                result |= json.loads(word)
+            elif has_value and key.isidentifier():
+                result[key] = _literal(text)
+            else:
+                raise ValueError(word)
+        except ValueError:
+            raise UsageError(
+                f"cannot read {word!r} in --env-kwargs. Write key=value, such as size=8."
+            ) from None
+    return result
+
+
+def _literal(text: str) -> Any:
+    """A number, boolean or list where the text spells one; otherwise the text."""
+    if text.lower() in ("true", "false"):
+        return text.lower() == "true"
+    if text == "None":
+        return None
+    if re.fullmatch(r"[-+]?(\d+\.|\.\d+)", text):  # Python has these spellings, and TOML has not
+        return float(text)
+    try:
+        return tomllib.loads(f"value = {text}")["value"]
+    except tomllib.TOMLDecodeError:
+        return text

@@ -1,0 +1,74 @@
+"""Files that are whole or absent, and that tell when they are damaged or too new."""
+
+import json
+import os
+import uuid
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+import xxhash
+
+from dqv.errors import UsageError
+
+FORMAT = 1
+PARTIAL = ".partial"
+
+
+def write_atomically(path: Path, *pieces: Any) -> None:
+    partial = path.with_name(f".{uuid.uuid4().hex}{PARTIAL}")
+    try:
+        with partial.open("wb") as file:
+            file.writelines(pieces)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_json(path: Path, data: Any) -> None:
+    write_atomically(path, json.dumps(data).encode(), b"\n")
+
+
+def write_arrays(path: Path, kind: str, arrays: dict[str, np.ndarray], facts: Any) -> None:
+    # safetensors would write wrong data for an array that is not contiguous.
+    arrays = {name: np.require(array, requirements="C") for name, array in arrays.items()}
+    text = json.dumps(facts)
+    header = {"kind": kind, "format": str(FORMAT), "facts": text, "hash": _hash(arrays, text)}
+    write_atomically(path, safetensors.numpy.save(arrays, header))
+
+
+def read_arrays(path: Path, kind: str) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+    if not path.is_file():
+        raise UsageError(f"there is no file {path}. Check the path.")
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            header = file.metadata() or {}
+            if header.get("kind") != kind:
+                raise UsageError(f"{path} is not a {kind}. Give a file that dqv saved as one.")
+            if (number := int(header["format"])) > FORMAT:
+                raise UsageError(
+                    f"{path} has format {number}, and this dqv reads up to {FORMAT}. Upgrade dqv."
+                )
+            arrays = file.get_tensors()
+        if _hash(arrays, header["facts"]) != header["hash"]:
+            raise damaged(path, "its contents do not match their checksum")
+    except UsageError:
+        raise
+    except (safetensors.SafetensorError, KeyError, ValueError, TypeError) as error:
+        raise damaged(path, error) from None
+    return arrays, json.loads(header["facts"])
+
+
+def damaged(path: Path, cause: object) -> UsageError:
+    return UsageError(f"{path} is damaged ({cause}). Restore it from a copy.")
+
+
+def _hash(arrays: dict[str, np.ndarray], text: str) -> str:
+    digest = xxhash.xxh3_128(text.encode())
+    for name, array in sorted(arrays.items()):
+        digest.update(f"{name}{array.shape}{array.dtype}".encode() + array.tobytes())
+    return digest.hexdigest()
