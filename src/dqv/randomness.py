@@ -6,6 +6,7 @@ No generator is carried from step to step. So logging, evaluating and resuming c
 import enum
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from dqv.types import Array
@@ -21,12 +22,11 @@ class Purpose(enum.IntEnum):
     FINAL_EVALUATION = 6
 
 
-def key_for(seed: Array, *counters: Array | int) -> Array:
-    # On a CPU, Philox takes a tenth of the time of JAX's default generator.
-    key = jax.random.key(seed, impl="philox4x32")
-    for counter in counters:
-        key = jax.random.fold_in(key, counter)
-    return key
+def key_for(seed: Array, purpose: Array | int, counter: Array | int = 0) -> Array:
+    # Threefry is a block cipher: any two different keys give unrelated streams, so the three
+    # numbers can be the key as they stand. Hashing them would add 10% to a CartPole step.
+    words = seed, (jnp.uint32(purpose) << 29) + jnp.uint32(counter)
+    return jax.random.wrap_key_data(jnp.stack(words), impl="threefry2x32")
 
 
 def host_generator(seed: int, *counters: int) -> np.random.Generator:

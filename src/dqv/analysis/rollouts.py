@@ -104,7 +104,8 @@ def trace_compiled(
 def _keys(counters: Array, width: int, use: Purpose) -> Array:
     seed, purpose, first, time = counters
     episodes = first + np.arange(width, dtype=np.uint32)
-    return jax.vmap(lambda episode: key_for(seed, purpose, episode, time, use))(episodes)
+    moment = time * len(Purpose) + use
+    return jax.vmap(lambda n: jax.random.fold_in(key_for(seed, purpose, n), moment))(episodes)
 
 
 def _decide(

@@ -30,13 +30,13 @@ class GymnaxSource(Source):
         self._check_step()
 
     def reset(self, keys: Array) -> tuple[Any, Observation]:
-        raw, states = jax.vmap(self._env.reset, (0, None))(self._keys(keys), self._params)
+        raw, states = jax.vmap(self._env.reset, (0, None))(keys, self._params)
         return _strongly_typed(states), self._observation(raw)
 
     def step(self, states: Any, actions: Array, keys: Array) -> tuple[Any, TimeStep]:
         step = jax.vmap(self._env.step, (0, 0, 0, None))
         raw, states, reward, terminated, truncated, info = step(
-            self._keys(keys), states, actions, self._params
+            keys, states, actions, self._params
         )
         terminal = terminated.astype(bool)
         timestep = TimeStep(
@@ -51,11 +51,6 @@ class GymnaxSource(Source):
 
     def _observation(self, raw: Any) -> Observation:
         return Observation(self.spaces.encode(raw, jnp))
-
-    def _keys(self, keys: Array) -> Array:
-        # Some of JAX's samplers, such as poisson, take only its default kind of key.
-        bits = jax.vmap(lambda key: jax.random.bits(key, (2,), jnp.uint32))(keys)
-        return jax.random.wrap_key_data(bits, impl="threefry2x32")
 
     def _check_step(self) -> None:
         def first_step() -> Any:
@@ -79,9 +74,6 @@ class GymnaxSource(Source):
 
 class ClassicSource(GymnaxSource):
     """gymnax's port of a Gymnasium task. The original draws the pictures."""
-
-    def _keys(self, keys: Array) -> Array:
-        return keys
 
     def _check_step(self) -> None:
         pass

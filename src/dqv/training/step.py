@@ -114,8 +114,8 @@ class Algorithm:
             state = state._replace(replay=state.replay._replace(priorities=priorities))
         return lax.fori_loop(0, config.gradient_steps, functools.partial(self._update, step), state)
 
-    def _update(self, step: Array, index: Array, state: State) -> State:
-        key = key_for(state.seed, Purpose.SAMPLING, step, index)
+    def _update(self, step: Array, _: Array, state: State) -> State:
+        key = key_for(state.seed, Purpose.SAMPLING, state.tally.updates)
         sample = self.replay.sample(state.replay, key, schedules.priority_beta(self.config, step))
         fraction = schedules.learning_rate_fraction(self.config, step)
         model, optimizer, report = self.learner.update(
