@@ -4,6 +4,7 @@ No generator is carried from step to step. So logging, evaluating and resuming c
 """
 
 import enum
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -22,11 +23,20 @@ class Purpose(enum.IntEnum):
     FINAL_EVALUATION = 6
 
 
-def key_for(seed: Array, purpose: Array | int, counter: Array | int = 0) -> Array:
-    # Threefry is a block cipher: any two different keys give unrelated streams, so the three
-    # numbers can be the key as they stand. Hashing them would add 10% to a CartPole step.
-    words = seed, (jnp.uint32(purpose) << 29) + jnp.uint32(counter)
-    return jax.random.wrap_key_data(jnp.stack(words), impl="threefry2x32")
+def key_for(seed: Array, purpose: Array | int, counter: Any = 0) -> Array:
+    """A key of JAX's default kind for each counter."""
+    return jax.random.wrap_key_data(_words(seed, purpose, counter), impl="threefry2x32")
+
+
+def fast_key_for(seed: Array, purpose: Array | int, counter: Array) -> Array:
+    """A key that draws ten times faster on a CPU. Never split it: chains take minutes to compile."""
+    return jax.random.wrap_key_data(_words(seed, purpose, counter), impl="philox4x32")
+
+
+def _words(seed: Array, purpose: Array | int, counter: Any) -> Array:
+    # Both generators are block ciphers: different keys give unrelated streams, unhashed.
+    place = (jnp.uint32(purpose) << 29) + jnp.uint32(counter)
+    return jnp.stack(jnp.broadcast_arrays(seed, place), axis=-1)
 
 
 def host_generator(seed: int, *counters: int) -> np.random.Generator:

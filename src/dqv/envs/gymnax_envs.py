@@ -35,9 +35,7 @@ class GymnaxSource(Source):
 
     def step(self, states: Any, actions: Array, keys: Array) -> tuple[Any, TimeStep]:
         step = jax.vmap(self._env.step, (0, 0, 0, None))
-        raw, states, reward, terminated, truncated, info = step(
-            keys, states, actions, self._params
-        )
+        raw, states, reward, terminated, truncated, info = step(keys, states, actions, self._params)
         terminal = terminated.astype(bool)
         timestep = TimeStep(
             self._observation(info["final_observation"]),

@@ -77,7 +77,9 @@ class Replay:
 
     def _draw_uniformly(self, ring: RingState, key: Array) -> tuple[Array, Array]:
         ends = jnp.cumsum(ring.count - ring.oldest)
-        index = jax.random.randint(key, (self.batch_size,), 0, ends[-1])
+        # `randint` would split the key. The remainder favours none of a million by over 0.03%.
+        bits = jax.random.bits(key, (self.batch_size,), jnp.uint32)
+        index = (bits % ends[-1].astype(jnp.uint32)).astype(jnp.int32)
         lane = jnp.searchsorted(ends, index, side="right", method="compare_all")
         return lane, (ring.count - ends)[lane] + index
 

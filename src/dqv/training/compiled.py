@@ -57,7 +57,7 @@ def _programs(algorithm: Algorithm, env: CompiledEnv, mapped: bool) -> tuple[Cal
 
     def start(model: Model, seed: Array) -> Carry:
         step, begins = jnp.int32(0), jnp.ones(num_envs, bool)
-        keys = jax.random.split(key_for(seed, Purpose.RESET), num_envs)
+        keys = key_for(seed, Purpose.RESET, np.arange(num_envs))
         environments, observation = env.reset(keys)
         state = algorithm.begin(algorithm.initial_state(model, seed), observation, step)
         actor = algorithm.act(model, seed, algorithm.empty_stack(), observation, begins, step)
@@ -67,12 +67,13 @@ def _programs(algorithm: Algorithm, env: CompiledEnv, mapped: bool) -> tuple[Cal
         def one_step(index: Array, carry: Carry) -> Carry:
             state, (stack, action), environments = carry
             step = first_step + (index + 1) * num_envs
-            keys = jax.random.split(key_for(state.seed, Purpose.ENVIRONMENT, step), num_envs)
+            keys = key_for(state.seed, Purpose.ENVIRONMENT, step + np.arange(num_envs))
             environments, timestep = env.step(environments, action, keys)
             # Acting comes before learning, as in the host driver, which overlaps the two.
             actor = algorithm.act(
                 state.model, state.seed, stack, timestep.observation, timestep.begins, step
             )
+            actor, state = lax.optimization_barrier((actor, state))  # or XLA copies the weights
             return Carry(algorithm.absorb(state, action, timestep, step), actor, environments)
 
         return lax.fori_loop(0, vector_steps, one_step, carry)

@@ -19,7 +19,7 @@ from dqv.networks import Model
 from dqv.networks.heads import Head
 from dqv.networks.model import scale_outputs
 from dqv.networks.scaling import Scaling
-from dqv.randomness import Purpose, key_for
+from dqv.randomness import Purpose, fast_key_for
 from dqv.replay import Replay, ReplayState
 from dqv.training import acting, schedules
 from dqv.training.learner import Learner, check_rule
@@ -71,7 +71,7 @@ class Algorithm:
         step: Array,
     ) -> Actor:
         stack = acting.push(stack, observation.parts, begins)
-        draws = jax.random.uniform(key_for(seed, Purpose.EXPLORATION, step), (len(begins), 2))
+        draws = jax.random.uniform(fast_key_for(seed, Purpose.EXPLORATION, step), (len(begins), 2))
         epsilon = schedules.epsilon(self.config, step)
         return Actor(stack, acting.choose(model(stack).q, observation.mask, epsilon, draws))
 
@@ -115,7 +115,7 @@ class Algorithm:
         return lax.fori_loop(0, config.gradient_steps, functools.partial(self._update, step), state)
 
     def _update(self, step: Array, _: Array, state: State) -> State:
-        key = key_for(state.seed, Purpose.SAMPLING, state.tally.updates)
+        key = fast_key_for(state.seed, Purpose.SAMPLING, state.tally.updates)
         sample = self.replay.sample(state.replay, key, schedules.priority_beta(self.config, step))
         fraction = schedules.learning_rate_fraction(self.config, step)
         model, optimizer, report = self.learner.update(

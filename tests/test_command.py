@@ -1,0 +1,146 @@
+import json
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+
+import imageio_ffmpeg
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+
+from dqv import presets
+from dqv.config import SETTINGS, checked
+from toys import SMALL
+
+FLAGS = " ".join(f"--{name} {str(value).strip('(,)')}" for name, value in SMALL.items())
+TRAIN = f"train --env CartPole-v1 --total-timesteps 400 {FLAGS}"
+
+
+def settings_of(run):
+    return tomllib.loads(Path(run, "config.toml").read_text())
+
+
+def test_train_resume_eval_and_watch(command):
+    code, out, progress = command(f"{TRAIN} --seeds 3 4 --out run")
+    assert (code, "2 seeds: mean" in out, "seed 3  400/400" in progress) == (0, True, True)
+    assert command("resume run --total-timesteps 6e2")[0] == 0
+    rows = [json.loads(line) for line in command("eval run --episodes 3 --json")[1].splitlines()]
+    assert [(row["seed"], row["step"], len(row["lengths"])) for row in rows] == [
+        (3, 600, 3),
+        (4, 600, 3),
+    ]
+    assert rows[0]["mean_return"] == pytest.approx(sum(rows[0]["returns"]) / 3)
+    assert command("watch run --video films/a.MP4 --eval-max-steps 6")[0] == 0
+    assert imageio_ffmpeg.count_frames_and_secs("films/a.MP4")[0] == 6
+    code, _, error = command("watch run --video b.mp4 --saliency")
+    assert (code, "observes none" in error, Path("b.mp4").exists()) == (2, True, False)
+
+
+def test_minatar_trains_and_is_filmed_with_saliency(command):
+    assert (
+        command(f"train --env minatar/breakout-v1 --total-timesteps 160 {FLAGS} --out run")[0] == 0
+    )
+    assert command("watch run --video a.gif --saliency --eval-max-steps 5")[0] == 0
+    assert Image.open("a.gif").n_frames == 5
+
+
+def test_flags_beat_the_file_and_the_file_beats_the_preset(command):
+    text = (
+        '\ufeffEnv = "CartPole-v1"\r\nagent = "DQN"\r\ngamma = 0.5\r\ntau = 0.5\r\nseeds = [7]\r\n'
+    )
+    Path("run.toml").write_bytes(text.encode())
+    assert (
+        command(f"train --config run.toml --tau 0.25 --total-timesteps 4 {FLAGS} --out a")[0] == 0
+    )
+    first = settings_of("a/seed-7")
+    assert set(first) == set(SETTINGS)
+    assert (first["agent"], first["gamma"], first["tau"], first["n_steps"]) == ("dqn", 0.5, 0.25, 3)
+    assert command("train --config a/seed-7/config.toml --out b")[0] == 0
+    assert settings_of("b/seed-7") == first
+
+
+def test_a_saved_config_taken_back_with_another_agent_is_that_agent():
+    from dqv.plan import make_plan, override
+
+    saved = make_plan("CartPole-v1", {"agent": "prioritized-dueling"}).config.to_dict()
+    changes = {"agent": "dqv", "learning_rate": 0.5}
+    assert (
+        make_plan(None, override(saved, changes)).config == make_plan("CartPole-v1", changes).config
+    )
+
+
+def test_keyword_arguments_reach_the_environment(command):
+    line = f"train --env toys:Counter-v0 --agent dqn --num-envs 1 {FLAGS} --out run"
+    code, _, error = command(f"{line} --env-kwargs poison_at=7 poison=reward")
+    assert (code, "step 7: the environment gave a reward" in error) == (1, True)
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("trian", "Did you mean 'train'?"),
+        ("train", "no environment was given"),
+        ("train --env CartPole-v1 --agent dqvmax", "Did you mean 'dqv-max'?"),
+        ("train --env CartPol-v1", "Did you mean 'CartPole-v1'?"),
+        ("train --env PongDeterministic-v5", "Did you mean 'PongDeterministic-v4'?"),
+        ("train --env nowhere:Env-v0", "there is no module 'nowhere'"),
+        ("train --env CartPole-v1 --learning-rat 1", "Did you mean '--learning-rate'?"),
+        ("train --env CartPole-v1 --gamma 1.5", "gamma must be a number from 0 to 1"),
+        ("train --env CartPole-v1 --gamma nan", "gamma must be"),
+        ("train --env CartPole-v1 --batch-size 2.5", "a whole number"),
+        ("train --env CartPole-v1 --seeds 1 1", "different seeds"),
+        ("train --env CartPole-v1 --preset nature", "is for atari"),
+        ("train --env CartPole-v1 --torso nature", "needs images"),
+        ("train --env CartPole-v1 --network single", "needs V"),
+        ("train --env CartPole-v1 --env-kwargs colour=red", "Check env_kwargs"),
+        ("train --env Pendulum-v1", "continuous"),
+        ("train --env ALE/Pong-v5 --buffer-size 1e9", "would fit"),
+        ("train --config missing.toml", "cannot read missing.toml"),
+        ("resume missing", "holds no run"),
+        ("eval missing.safetensors", "there is no file"),
+    ],
+)
+def test_bad_input_gets_one_message_and_writes_nothing(command, line, message):
+    code, out, error = command(line)
+    assert (code, out, error.count("\n"), list(Path().iterdir())) == (2, "", 1, [])
+    assert message in error
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("gama = 0.9", "Did you mean 'gamma'?"),
+        ("batch_size = true", "batch_size must be a whole number"),
+        ("env = 3", "env must be text"),
+        ("gamma: 0.9", "not valid TOML"),
+        ("exploration_fraction = 0.1", "Give exploration_steps"),
+    ],
+)
+def test_a_bad_config_file_is_named(command, text, message):
+    Path("run.toml").write_text(text)
+    code, _, error = command("train --config run.toml")
+    assert (code, message in error, "run.toml" in error) == (2, True, True)
+
+
+@given(st.integers(1, 999), st.integers(0, 6))
+def test_numbers_may_be_spelled_in_any_usual_way(digits, exponent):
+    number = digits * 10**exponent
+    for spelling in f"{digits}e{exponent}", f"{number:_}", float(number), f" {number} ":
+        assert checked({"Total-Timesteps": spelling}) == {"total_timesteps": number}
+
+
+def test_list_names_every_agent_and_preset(command):
+    assert all(name in command("list")[1] for name in [*presets.AGENTS, *presets.PRESETS])
+    assert "MontezumaRevenge" in command("list environments")[1]
+
+
+def test_import_and_help_load_no_backend():
+    code = "import sys, dqv.cli\ntry: dqv.cli.main(['train', '--help'])\nfinally: assert 'jax' not in sys.modules"
+    assert b"--learning-rate" in subprocess.check_output([sys.executable, "-c", code])
+
+
+def test_importing_the_agent_starts_no_backend():
+    code = "import dqv; dqv.Agent; from jax._src import xla_bridge as b; print(b.backends_are_initialized())"
+    assert subprocess.check_output([sys.executable, "-c", code]).strip() == b"False"

@@ -1,0 +1,153 @@
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from dqv import presets
+from dqv.config import Config
+from dqv.errors import UsageError
+from dqv.networks import build_model, layers
+from dqv.networks.convolution import convolve, stock_convolve
+from dqv.networks.model import scale_outputs
+from dqv.networks.scaling import Scaling
+from dqv.types import Layout, Part
+
+PONG = Layout((Part((84, 84), "uint8", (0, 1)),), 6)
+VECTOR = Layout((Part((3,), "float32"),), 4)
+INPUT = (np.random.default_rng(0).normal(size=(5, 1, 3)).astype(np.float32),)
+
+
+def pong_model(agent, preset="nature", **settings):
+    config = Config(**{**presets.AGENTS[agent], **presets.PRESETS[preset]["atari"], **settings})
+    return build_model(PONG, config)
+
+
+def vector_model(**settings):
+    return build_model(VECTOR, Config(hidden_sizes=(8, 8, 8), **settings))
+
+
+@pytest.mark.parametrize(
+    ("agents", "settings", "count"),
+    [
+        ("dqn ddqn", {}, 1_687_206),
+        ("dqv dqv-max bc-dqv-max", {}, 3_371_847),
+        ("hard-dqv", {}, 1_687_719),
+        ("dueling-dqv", {"branch_after": 1}, 8_241_831),
+        ("dueling-dqv", {"branch_after": 2}, 4_342_439),
+        ("dueling-dqv", {"branch_after": 3}, 3_293_863),
+        ("dueling-dqv dueling prioritized-dueling rdq", {}, 3_293_863),
+        ("ddqn", {"preset": "single-clip"}, 77_984 + 3137 * 1024 + 1025 * 6),
+    ],
+)
+def test_weight_counts_on_pong(agents, settings, count):
+    assert {pong_model(agent, **settings).weight_count for agent in agents.split()} == {count}
+
+
+@pytest.mark.parametrize(
+    ("height", "width", "inputs", "outputs", "size", "stride"),
+    [
+        (84, 84, 4, 32, 8, 4),
+        (20, 20, 32, 64, 4, 2),
+        (9, 9, 64, 64, 3, 1),
+        (10, 10, 4, 16, 3, 1),
+        (25, 19, 3, 8, 6, 6),
+        (39, 46, 3, 5, 8, 4),
+    ],
+)
+def test_convolution_and_its_gradients_equal_the_stock_ones(
+    height, width, inputs, outputs, size, stride
+):
+    rng = np.random.default_rng(0)
+    images = rng.normal(size=(2, height, width, inputs)).astype(np.float32)
+    kernel = rng.normal(size=(size, size, inputs, outputs)).astype(np.float32)
+
+    def output_and_gradients(function):
+        output, pull_back = jax.vjp(lambda x, k: function(x, k, stride), images, kernel)
+        return output, *pull_back(jnp.cos(jnp.arange(output.size)).reshape(output.shape))
+
+    ours, stock = (
+        jax.jit(output_and_gradients, static_argnums=0)(f) for f in (convolve, stock_convolve)
+    )
+    for a, b in zip(ours, stock, strict=True):
+        np.testing.assert_allclose(a, b, atol=2e-3)
+
+
+def test_wide_layer_equals_a_plain_one():
+    rng = np.random.default_rng(0)
+    layer, x = layers.Hidden(512, 128, False, rng), rng.normal(size=(3, 512)).astype(np.float32)
+
+    def plain(layer, x):
+        return jax.nn.relu(x @ layer.weight.T + layer.bias)
+
+    ours, expected = (
+        jax.jit(jax.value_and_grad(lambda *a, f=f: jnp.sin(f(*a)).sum(), (0, 1)))(layer, x)
+        for f in (layers.Hidden.__call__, plain)
+    )
+    for a, b in zip(jax.tree.leaves(ours), jax.tree.leaves(expected), strict=True):
+        np.testing.assert_allclose(a, b, atol=1e-4)
+
+
+def test_each_aggregation_has_its_defining_property():
+    naive, by_max, by_mean = (
+        vector_model(network="dueling", aggregation=name) for name in ("naive", "max", "mean")
+    )
+    np.testing.assert_allclose(by_max(INPUT).q.max(axis=1), by_max(INPUT).v, atol=1e-6)
+    np.testing.assert_allclose(by_mean(INPUT).q.mean(axis=1), by_mean(INPUT).v, atol=1e-6)
+    head = naive.head
+    features = head.torso(INPUT)[-1]
+    np.testing.assert_allclose(naive(INPUT).q, head.value(features) + head.stream(features))
+
+
+def test_the_rescale_changes_the_torsos_gradient_and_nothing_else():
+    plain, rescaled = (vector_model(network="dueling", rescale_gradient=x) for x in (False, True))
+    np.testing.assert_array_equal(plain(INPUT).q, rescaled(INPUT).q)
+    before, after = (jax.grad(lambda h: (h(INPUT).q ** 2).sum())(m.head) for m in (plain, rescaled))
+    for part, factor in ("torso", 0.5**0.5), ("stream", 1), ("value", 1):
+        pairs = zip(*(jax.tree.leaves(getattr(g, part)) for g in (before, after)), strict=True)
+        for a, b in pairs:
+            assert np.abs(a).max() > 0
+            np.testing.assert_allclose(b, factor * a, rtol=1e-4, atol=1e-9)
+
+
+@pytest.mark.parametrize("block", [1, 2])
+def test_the_loss_of_a_branched_v_stops_at_its_branch(block):
+    head = vector_model(network="branched", branch_after=block).head
+    gradient = jax.grad(lambda head: head(INPUT).v.sum())(head)
+    reached = [bool(np.any(layer.weight)) for layer in gradient.torso.blocks]
+    assert reached == [True] * block + [False] * (2 - block)
+    assert not any(np.any(leaf) for leaf in jax.tree.leaves(gradient.stream))
+
+
+def test_a_branch_deeper_than_the_torso_is_refused():
+    with pytest.raises(UsageError, match="Use at most 3"):
+        pong_model("dueling-dqv", branch_after=4)
+
+
+@pytest.mark.parametrize("network", ["single", "separate", "shared", "branched", "dueling"])
+def test_scaling_the_outputs_scales_every_value(network):
+    head = vector_model(network=network).head
+    for a, b in zip(
+        *map(jax.tree.leaves, (head(INPUT), scale_outputs(head, 3.0)(INPUT))), strict=True
+    ):
+        np.testing.assert_allclose(b, 3 * a, atol=1e-6)
+
+
+def test_running_statistics_equal_numpys():
+    rng = np.random.default_rng(0)
+    data = (rng.normal(size=(60, 3)) * [1e-3, 1, 1e3] + [0, 5, 1e4]).astype(np.float32)
+    rewards = rng.choice([0, 0, 0, 100, -300], 60).astype(np.float32)
+    scaling = Scaling.empty(VECTOR, Config(normalize_observations=True, normalize_rewards=True))
+    for batch, reward in zip(np.split(data, 15), np.split(rewards, 15), strict=True):
+        scaling = scaling.updated((batch,), reward)
+    expected = (data - data.mean(axis=0)) / data.std(axis=0)
+    np.testing.assert_allclose(scaling.inputs((data,))[0], expected, atol=1e-3)
+    assert scaling.value_unit == pytest.approx(np.sqrt(np.mean(rewards[rewards != 0] ** 2)))
+
+
+def test_bfloat16_stays_close_to_float32():
+    model = vector_model(layer_norm=True)
+    coarse = dataclasses.replace(model, precision="bfloat16")(INPUT).q
+    assert coarse.dtype == np.float32
+    assert 0 < np.abs(coarse - model(INPUT).q).max() < 5e-3

@@ -1,0 +1,161 @@
+"""Small environments whose values are known exactly, each for both drivers."""
+
+from typing import NamedTuple
+
+import gymnasium
+import jax
+import jax.numpy as jnp
+import numpy as np
+from gymnasium import spaces
+
+# Cheap settings that many tests share, so that they share compiled code too.
+SMALL = {
+    "hidden_sizes": (16,),
+    "layer_norm": False,
+    "batch_size": 16,
+    "buffer_size": 500,
+    "learning_starts": 40,
+    "target_update_interval": 50,
+    "exploration_steps": 500,
+    "log_interval": 200,
+    "eval_interval": 0,
+    "final_eval_episodes": 2,
+}
+
+
+class Table(NamedTuple):
+    """A deterministic MDP that starts in state 0. A successor of -1 is a true end."""
+
+    successors: list
+    rewards: list
+    limit: int = 50
+    masks: list | None = None
+
+
+TWO_ARMS = Table([[0, 0]], [[0, 1]])
+ALWAYS_PAYS = Table([[0, 0]], [[1, 1]], limit=5)
+
+
+class HostTable(gymnasium.Env):
+    def __init__(self, table=TWO_ARMS):
+        self.table = table
+        self.observation_space = spaces.Discrete(len(table.rewards))
+        self.action_space = spaces.Discrete(len(table.rewards[0]))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.state = self.time = 0
+        return self.state, self.info()
+
+    def step(self, action):
+        assert self.table.masks is None or self.table.masks[self.state][action], "illegal action"
+        reward = self.table.rewards[self.state][action]
+        successor = self.table.successors[self.state][action]
+        self.state, self.time = max(successor, 0), self.time + 1
+        return self.state, reward, successor < 0, self.time >= self.table.limit, self.info()
+
+    def info(self):
+        masks = self.table.masks
+        return {} if masks is None else {"action_mask": np.array(masks[self.state], np.int8)}
+
+
+class GymnaxStyle:
+    """gymnax's API around `begin` and `move`, without the cost of importing it."""
+
+    default_params = None
+
+    def reset(self, key, params):
+        state = self.begin(key)
+        return self.observe(state), state
+
+    def step(self, key, state, action, params):
+        moved, reward, terminated, truncated = self.move(key, state, action)
+        ended = terminated | truncated
+        state = jax.tree.map(lambda a, b: jax.lax.select(ended, a, b), self.begin(key), moved)
+        info = {"final_observation": self.observe(moved)}
+        return self.observe(state), state, reward, terminated, truncated, info
+
+
+class CompiledTable(GymnaxStyle):
+    def __init__(self, table=TWO_ARMS):
+        self.table = table
+
+    def observation_space(self, params):
+        return spaces.Discrete(len(self.table.rewards))
+
+    def action_space(self, params):
+        return spaces.Discrete(len(self.table.rewards[0]))
+
+    def begin(self, key):
+        return jnp.int32(0), jnp.int32(0)
+
+    def observe(self, state):
+        return state[0]
+
+    def move(self, key, state, action):
+        place, time = state
+        successor = jnp.array(self.table.successors)[place, action]
+        reward = jnp.array(self.table.rewards)[place, action]
+        moved = jnp.maximum(successor, 0), time + 1
+        return moved, reward, successor < 0, time + 1 >= self.table.limit
+
+
+class HostCounter(gymnasium.Env):
+    """Observes 1, 2, 3, ... Action 1 at 3 ends the episode, and 6 is cut."""
+
+    observation_space = spaces.Box(0, 6, (1,))
+    action_space = spaces.Discrete(2)
+
+    def __init__(self, poison_at=None, poison="observation"):
+        self.buffer = np.zeros(1, np.float32)  # reused, as Gymnasium does not forbid
+        self.poison_at, self.poison, self.steps = poison_at, poison, 0
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.count = self.buffer[0] = 1
+        return self.buffer.copy(), {}
+
+    def step(self, action):
+        ends = self.count == 3 and action == 1
+        self.count, self.steps, reward = self.count + 1, self.steps + 1, 1.0
+        self.buffer[0] = self.count
+        if self.steps == self.poison_at:
+            if self.poison == "exception":
+                raise ZeroDivisionError("the simulator broke")
+            if self.poison == "reward":
+                reward = np.nan
+            else:
+                self.buffer[0], ends = np.nan, False
+        return self.buffer.copy(), reward, bool(ends), self.count == 6, {}
+
+
+class CompiledCounter(GymnaxStyle):
+    def observation_space(self, params):
+        return HostCounter.observation_space
+
+    def action_space(self, params):
+        return HostCounter.action_space
+
+    def begin(self, key):
+        return jnp.float32(1)
+
+    def observe(self, count):
+        return count[None]
+
+    def move(self, key, count, action):
+        return count + 1, jnp.float32(1), (count == 3) & (action == 1), count + 1 == 6
+
+
+def weights(model):
+    return np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(model)])
+
+
+def agent_weights(agent):
+    return weights(agent._current().trained.model)
+
+
+def without_timing(rows):
+    return [{k: v for k, v in row.items() if k not in ("seconds", "charts/SPS")} for row in rows]
+
+
+gymnasium.register("Counter-v0", HostCounter)
