@@ -19,6 +19,7 @@ from dqv.types import Observation, TimeStep
 FRAME_SKIP = 4
 _EVALUATION_WIDTH = 10
 _MAX_FRAMES = 108_000
+_NEVER = 2**30
 _PROTOCOLS: dict[str, dict[str, Any]] = {
     "{}Deterministic-v4": {"repeat_action_probability": 0.0, "maxpool": False},
     "{}NoFrameskip-v4": {"repeat_action_probability": 0.0, "maxpool": True},
@@ -51,12 +52,9 @@ class AtariSource(Source):
         for key in env_kwargs.keys() - _USER_OPTIONS:
             raise unknown("Atari option", key, _USER_OPTIONS)
         self.name = name
-        self.options = {
-            "max_num_frames_per_episode": _MAX_FRAMES,
-            **atari_ids()[name],
-            **env_kwargs,
-        }
-        self.time_limit = math.ceil(self.options["max_num_frames_per_episode"] / FRAME_SKIP)
+        self.options = {**atari_ids()[name], **env_kwargs}
+        frames = self.options.pop("max_num_frames_per_episode", _MAX_FRAMES)
+        self.time_limit: int = math.ceil(frames / FRAME_SKIP)
         frame = gymnasium.spaces.Box(0, 255, (84, 84), np.uint8)
         self._actions = self._emulator(1, 0).ale.get_action_set()
         self.spaces = Spaces(frame, gymnasium.spaces.Discrete(len(self._actions)))
@@ -76,12 +74,13 @@ class AtariSource(Source):
         return self._open(config, min(episodes, _EVALUATION_WIDTH))
 
     def open_for_filming(self, config: Config) -> tuple[HostEnv, Callable[[], np.ndarray]]:
-        colour = self._emulator(1, config.noop_max, grayscale=False, img_height=210, img_width=160)
-        env = _Filmed(self._emulator(1, config.noop_max), config.terminal_on_life_loss, colour)
+        colour = {"grayscale": False, "img_height": 210, "img_width": 160}
+        env = _Filmed(self._open(config, 1), self._open(config, 1, **colour))
         return env, lambda: env.picture
 
-    def _open(self, config: Config, num_envs: int) -> "AtariEnvs":
-        return AtariEnvs(self._emulator(num_envs, config.noop_max), config.terminal_on_life_loss)
+    def _open(self, config: Config, num_envs: int, **picture: Any) -> "AtariEnvs":
+        emulator = self._emulator(num_envs, config.noop_max, **picture)
+        return AtariEnvs(emulator, self.time_limit, config.terminal_on_life_loss)
 
     def _emulator(self, num_envs: int, noop_max: int, **picture: Any) -> AtariVectorEnv:
         # By default it would clip rewards, press FIRE and stack frames. The first two change the
@@ -94,57 +93,63 @@ class AtariSource(Source):
             reward_clipping=False,
             use_fire_reset=False,
             autoreset_mode="SameStep",
+            max_num_frames_per_episode=_NEVER,  # at its own cut, the last frame is a stale one
             **self.options,
             **picture,
         )
 
 
 class AtariEnvs:
-    def __init__(self, emulator: AtariVectorEnv, terminal_on_life_loss: bool) -> None:
-        self.emulator, self.terminal_on_life_loss = emulator, terminal_on_life_loss
-        self.num_envs = emulator.num_envs
+    def __init__(self, emulator: AtariVectorEnv, time_limit: int, life_loss_ends: bool) -> None:
+        self.emulator, self.num_envs = emulator, emulator.num_envs
+        self._time_limit, self._life_loss_ends = time_limit, life_loss_ends
 
     def reset(self, seed: int) -> Observation:
         frames, info = self.emulator.reset(seed=seed)
-        self._lives = info["lives"]
+        self._lives, self._steps = info["lives"], np.zeros(self.num_envs, int)
         return Observation((frames[:, 0],))
 
     def send(self, actions: np.ndarray) -> None:
         self.emulator.send(actions)
 
     def receive(self) -> TimeStep:
-        frames, reward, terminal, truncated, info = self.emulator.recv()
-        last = terminal | truncated
-        outcome = frames = frames[:, 0]
-        if last.any():  # final_obs holds stale frames for the others
-            outcome = np.where(last[:, None, None], info["final_obs"][:, 0], frames)
-        if self.terminal_on_life_loss:
-            terminal = terminal | ((info["lives"] < self._lives) & ~last)
-        self._lives = info["lives"]
-        return TimeStep(
-            Observation((outcome,)),
-            reward.astype(np.float32),
-            terminal,
-            last,
-            np.zeros_like(last),
-            Observation((frames,)),
-        )
+        frames, reward, over, _, info = self.emulator.recv()
+        terminal = over | (self._life_loss_ends & (info["lives"] < self._lives))
+        outcome = frames.copy() if over.any() else frames
+        if over.any():  # final_obs is valid for these alone
+            outcome[over] = info["final_obs"][over]
+        cut = ~over & (self._steps + 1 >= self._time_limit)
+        if cut.any():
+            frames, info = self.emulator.reset(options={"reset_mask": cut})
+        last, idle = over | cut, np.zeros_like(over)
+        self._lives, self._steps = info["lives"], np.where(last, 0, self._steps + 1)
+        outcome, observation = Observation((outcome[:, 0],)), Observation((frames[:, 0],))
+        return TimeStep(outcome, reward.astype(np.float32), terminal, last, idle, observation)
 
     def close(self) -> None:
         self.emulator.close()
 
 
-class _Filmed(AtariEnvs):
+class _Filmed:
     """The vector environment cannot render, so a twin with the same seed plays along in colour."""
 
-    def __init__(self, emulator: AtariVectorEnv, life_loss: bool, twin: AtariVectorEnv) -> None:
-        super().__init__(emulator, life_loss)
-        self._twin = twin
+    num_envs = 1
+
+    def __init__(self, game: AtariEnvs, twin: AtariEnvs) -> None:
+        self._game, self._twin = game, twin
 
     def reset(self, seed: int) -> Observation:
-        self.picture: np.ndarray = self._twin.reset(seed=seed)[0][0, 0]
-        return super().reset(seed)
+        self.picture: np.ndarray = self._twin.reset(seed).parts[0][0]
+        return self._game.reset(seed)
 
     def send(self, actions: np.ndarray) -> None:
-        super().send(actions)
-        self.picture = self._twin.step(actions)[0][0, 0]
+        self._game.send(actions)
+        self._twin.send(actions)
+
+    def receive(self) -> TimeStep:
+        self.picture = self._twin.receive().observation.parts[0][0]
+        return self._game.receive()
+
+    def close(self) -> None:
+        self._game.close()
+        self._twin.close()

@@ -12,27 +12,22 @@ import jax.numpy as jnp
 from jax import lax
 
 from dqv.backend import on_cpu
+from dqv.networks.linear import transposed_product
 from dqv.types import Array
 
-_FEW_INPUTS = 96  # per output pixel; below this, copying patches beats the convolution kernel
+_MANY_CHANNELS = 16  # with fewer, folding or copying patches beats the convolution kernel
 
 
 def convolve(images: Array, kernel: Array, stride: int) -> Array:
     """`kernel` is (size, size, in, out), and its size a multiple of `stride`."""
-    if not on_cpu():
-        return stock_convolve(images, kernel, stride)
-    if stride > 1:
-        images, kernel = _fold(images, stride), _fold_kernel(kernel, stride)
-    return _convolve(images, kernel)
+    return (_convolve if on_cpu() else stock_convolve)(images, kernel, stride)
 
 
-def stock_convolve(images: Array, kernel: Array, stride: int = 1, padding: int = 0) -> Array:
+def stock_convolve(images: Array, kernel: Array, stride: int) -> Array:
+    axes = "NHWC", "HWIO", "NHWC"
     return lax.conv_general_dilated(
-        images, kernel, (stride, stride), [(padding, padding)] * 2, None, None, _AXES
+        images, kernel, (stride, stride), "VALID", dimension_numbers=axes
     )
-
-
-_AXES = ("NHWC", "HWIO", "NHWC")
 
 
 def _fold(images: Array, stride: int) -> Array:
@@ -62,23 +57,30 @@ def _patches(images: Array, size: int) -> Array:
     return jnp.concatenate(views, axis=-1).reshape(-1, size * size * images.shape[-1])
 
 
-@jax.custom_vjp
-def _convolve(images: Array, kernel: Array) -> Array:
+@functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
+def _convolve(images: Array, kernel: Array, stride: int) -> Array:
     size, _, inputs, outputs = kernel.shape
-    if size > 1 and size * size * inputs > _FEW_INPUTS:
-        return stock_convolve(images, kernel)
+    if size > stride and inputs >= _MANY_CHANNELS:
+        return stock_convolve(images, kernel, stride)
+    images, kernel, size = _fold(images, stride), _fold_kernel(kernel, stride), size // stride
+    if size > 1 and kernel.shape[2] >= _MANY_CHANNELS:
+        return stock_convolve(images, kernel, 1)
     batch, height, width, _ = images.shape
     flat = _patches(images, size) @ kernel.reshape(-1, outputs)
     return flat.reshape(batch, height - size + 1, width - size + 1, outputs)
 
 
-def _forward(images: Array, kernel: Array) -> tuple[Array, tuple[Array, Array]]:
-    return _convolve(images, kernel), (images, kernel)
+def _forward(images: Array, kernel: Array, stride: int) -> tuple[Array, tuple[Array, Array]]:
+    return _convolve(images, kernel, stride), (images, kernel)
 
 
-def _backward(saved: tuple[Array, Array], gradient: Array) -> tuple[Array, Array]:
-    images, kernel = saved
-    return _image_gradient(kernel, gradient), _kernel_gradient(images, kernel.shape, gradient)
+def _backward(stride: int, saved: tuple[Array, Array], gradient: Array) -> tuple[Array, Array]:
+    (images, kernel), unfold = jax.vjp(
+        lambda x, k: (_fold(x, stride), _fold_kernel(k, stride)), *saved
+    )
+    return unfold(
+        (_image_gradient(kernel, gradient), _kernel_gradient(images, kernel.shape, gradient))
+    )
 
 
 _convolve.defvjp(_forward, _backward)
@@ -97,16 +99,18 @@ def _image_gradient(kernel: Array, gradient: Array) -> Array:
 
 def _kernel_gradient(images: Array, shape: tuple[int, ...], gradient: Array) -> Array:
     # One operand has to be copied once per offset: take the one with fewer channels.
-    # The barriers keep XLA from folding a transpose into the product, which halves its speed.
     size, _, inputs, outputs = shape
     if size == 1 or inputs <= outputs:
-        by_channel = lax.optimization_barrier(gradient.reshape(-1, outputs).T)
-        return lax.optimization_barrier(by_channel @ _patches(images, size)).T.reshape(shape)
+        by_pixel = gradient.reshape(-1, outputs)
+        return transposed_product(by_pixel, _patches(images, size)).T.reshape(shape)
     width, margin = images.shape[2], size - 1
     pixels = images.reshape(-1, inputs)
     padded = jnp.pad(gradient, [(0, 0), (0, margin), (0, margin), (0, 0)]).reshape(-1, outputs)
     reach = margin * (width + 1)
-    by_channel = lax.optimization_barrier(jnp.pad(padded.T, [(0, 0), (reach, 0)]))
+    by_channel = jnp.pad(lax.optimization_barrier(padded).T, [(0, 0), (reach, 0)])
+    by_channel = lax.optimization_barrier(by_channel)
     starts = [reach - i * width - j for i, j in _offsets(size)]
-    shifted = jnp.concatenate([by_channel[:, start : start + len(pixels)] for start in starts])
-    return (shifted @ pixels).reshape(size, size, outputs, inputs).swapaxes(2, 3)
+    # One long product with a small result would keep a single core busy; these run side by side.
+    products = [by_channel[:, start : start + len(pixels)] for start in starts]
+    rows = [jnp.concatenate(products[i * size : (i + 1) * size]) @ pixels for i in range(size)]
+    return jnp.stack(rows).reshape(size, size, outputs, inputs).swapaxes(2, 3)

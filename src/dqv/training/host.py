@@ -1,7 +1,7 @@
 """The driver for environments outside JAX. It learns while they step.
 
-A call into JAX costs more than a simple environment's step. So steps wait in a queue until an
-update is due, and states cross the boundary as flat lists, which JAX handles fastest.
+A call into JAX, and each NumPy array in it, costs more than a simple environment's step. So steps
+wait in a queue until an update is due and cross in few arrays, and the state is a flat list.
 """
 
 import functools
@@ -26,6 +26,7 @@ class HostDriver(Driver):
         self.algorithm, self._env, self._seed = algorithm, env, seed
         self._programs = _programs(algorithm, jax.tree.structure(model))
         self.state = self._programs.initial_state(model, np.uint32(seed))
+        self._absorb = self._programs.absorb_for(self._structure)
         config = algorithm.config
         self._queue_size = min(-(-config.train_freq // config.num_envs), _LONGEST_QUEUE)
         self._queue: list[tuple[np.ndarray, TimeStep]] = []
@@ -75,43 +76,58 @@ class HostDriver(Driver):
 
     def _act(self, stack: Any, observation: Observation, begins: np.ndarray) -> Actor:
         acting_leaves = self._leaves[: self._programs.acting_leaf_count]
-        stack, action = self._programs.act(
-            acting_leaves, stack, observation, begins, np.int32(self.step)
-        )
-        return Actor(stack, np.asarray(action))  # type: ignore[arg-type]
+        clock = np.array([self.step, *begins.tolist()], np.int32)
+        pushed, action = self._programs.act(acting_leaves, stack, observation, clock)
+        return Actor(pushed or stack, np.asarray(action))  # type: ignore[arg-type]
 
     def _absorb_queue(self) -> None:
         if not self._queue:
             return
         queue, self._queue = self._queue, []
-        padded = queue + queue[-1:] * (self._queue_size - len(queue))
-        stacked = jax.tree.map(lambda *x: np.array(x), *padded)
-        counts = np.array([self.step, len(queue)], np.int32)
-        self._leaves = self._programs.absorb(self._structure, self._leaves, stacked, counts)
+        length, first_step = len(queue), self.step - (len(queue) - 1) * self._env.num_envs
+        queue += queue[-1:] * (self._queue_size - length)
+        numbers = np.array(
+            [(a, t.reward, t.terminal, t.last, t.idle) for a, t in queue], np.float32
+        )
+        seen = [x for _, t in queue for x in (t.outcome, t.observation)]
+        parts = tuple(map(np.array, zip(*(x.parts for x in seen), strict=True)))
+        masks = None if seen[0].mask is None else np.array([x.mask for x in seen])
+        counts = np.array([first_step, length], np.int32)
+        self._leaves = self._absorb(self._leaves, numbers, Observation(parts, masks), counts)
 
 
 class _Programs:
     def __init__(self, algorithm: Algorithm, model_structure: Any) -> None:
+        self._algorithm, self._model_structure = algorithm, model_structure
         self.acting_leaf_count = model_structure.num_leaves + 1  # a state opens with model and seed
-
-        def act(leaves: list[Array], *arguments: Any) -> Actor:
-            return algorithm.act(model_structure.unflatten(leaves[:-1]), leaves[-1], *arguments)
-
-        def absorb(structure: Any, leaves: list[Array], queue: Any, counts: Array) -> list[Array]:
-            last_step, length = counts
-
-            def absorb_one(index: Array, state: State) -> State:
-                action, timestep = jax.tree.map(lambda x: x[index], queue)
-                step = last_step - (length - 1 - index) * algorithm.config.num_envs
-                return algorithm.absorb(state, action, timestep, step)
-
-            turns = length if len(queue[0]) > 1 else 1
-            return jax.tree.leaves(lax.fori_loop(0, turns, absorb_one, structure.unflatten(leaves)))
-
         self.initial_state = jax.jit(algorithm.initial_state)
         self.begin = jax.jit(algorithm.begin, donate_argnums=0)
-        self.act = jax.jit(act)
-        self.absorb = jax.jit(absorb, static_argnums=0, donate_argnums=1)
+        self.act = jax.jit(self._act)
+        self.absorb_for = functools.cache(
+            lambda structure: jax.jit(functools.partial(self._absorb, structure), donate_argnums=0)
+        )
+
+    def _act(self, leaves: list[Array], stack: Any, observation: Observation, clock: Array) -> Any:
+        model, seed = self._model_structure.unflatten(leaves[:-1]), leaves[-1]
+        actor = self._algorithm.act(model, seed, stack, observation, clock[1:] > 0, clock[0])
+        return actor.stack if self._algorithm.config.frame_stack > 1 else None, actor.action
+
+    def _absorb(
+        self, structure: Any, leaves: list[Array], numbers: Array, seen: Observation, counts: Array
+    ) -> list[Array]:
+        first_step, length = counts
+
+        def absorb_one(index: Array, state: State) -> State:
+            action, reward, *flags = numbers[index]
+            outcome = jax.tree.map(lambda x: x[2 * index], seen)
+            observation = jax.tree.map(lambda x: x[2 * index + 1], seen)
+            terminal, last, idle = (flag > 0 for flag in flags)
+            timestep = TimeStep(outcome, reward, terminal, last, idle, observation)
+            step = first_step + index * len(action)
+            return self._algorithm.absorb(state, action.astype(np.int32), timestep, step)
+
+        turns = length if len(numbers) > 1 else 1
+        return jax.tree.leaves(lax.fori_loop(0, turns, absorb_one, structure.unflatten(leaves)))
 
 
 _programs = functools.lru_cache(maxsize=16)(_Programs)

@@ -1,0 +1,163 @@
+"""Times dqv beside Stable-Baselines3 and rejax on the same work, taking turns."""
+
+import argparse
+import contextlib
+import dataclasses
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from work import Work
+
+Sides = dict[str, tuple[str, Work]]  # by label: the library and its work; dqv's DQN comes first
+
+
+def _side(library: str, work: Work, window: int, **changes: object) -> tuple[str, Work]:
+    return library, dataclasses.replace(work, window=window, **changes)
+
+
+def _classic(env: str) -> Sides:
+    work = Work(env, "mlp", 64, num_envs=16)
+    return {
+        "dqv": _side("dqv", work, 96_000),
+        "SB3, 1 env": _side("sb3", work, 2_400, num_envs=1, threads=1),
+        "SB3, 16 envs": _side("sb3", work, 4_000, threads=1),
+        "rejax": _side("rejax", work, 24_000),
+    }
+
+
+def _eight_seeds(env: str) -> Sides:
+    work = Work(env, "mlp", 64, num_envs=16, seeds=8)
+    return {"dqv": _side("dqv", work, 48_000), "rejax": _side("rejax", work, 4_800)}
+
+
+_MINATAR = Work("MinAtar/Breakout-v1", "minatar", 32, num_envs=16)
+_PYTHON = Work("gymnasium:CartPole-v1", "mlp", 64)
+_PONG = Work("PongNoFrameskip-v4", "nature", 32, num_envs=16)
+_GPU_PONG = dataclasses.replace(_PONG, num_envs=64, buffer_size=200_000)
+_GPU_MINATAR = dataclasses.replace(_MINATAR, seeds=32, num_envs=64, buffer_size=100_000)
+
+CPU_CASES: dict[str, Sides] = {
+    "cartpole": _classic("CartPole-v1"),
+    "acrobot": _classic("Acrobot-v1"),
+    "cartpole-8-seeds": _eight_seeds("CartPole-v1"),
+    "acrobot-8-seeds": _eight_seeds("Acrobot-v1"),
+    "minatar": {
+        "dqv": _side("dqv", _MINATAR, 9_600),
+        "SB3, 16 envs": _side("sb3", _MINATAR, 2_400),
+        "rejax": _side("rejax", _MINATAR, 1_600),
+    },
+    "python-env": {
+        "dqv": _side("dqv", _PYTHON, 12_000),
+        "SB3, 1 env": _side("sb3", _PYTHON, 2_400, threads=1),
+    },
+    "pong": {
+        "dqv": _side("dqv", _PONG, 480),
+        "SB3, 1 env": _side("sb3", _PONG, 240, num_envs=1),
+        "SB3, 16 envs": _side("sb3", _PONG, 320),
+        "dqv's DQV": _side("dqv", _PONG, 320, agent="dqv"),
+        "dqv's DQV-Max": _side("dqv", _PONG, 320, agent="dqv-max"),
+    },
+}
+GPU_CASES: dict[str, Sides] = {
+    "gpu-pong": {
+        "dqv": _side("dqv", _GPU_PONG, 64_000),
+        "SB3, 16 envs": _side("sb3", _GPU_PONG, 3_200, num_envs=16),
+        "dqv's DQV": _side("dqv", _GPU_PONG, 38_400, agent="dqv"),
+    },
+    "gpu-minatar": {
+        "dqv": _side("dqv", _GPU_MINATAR, 192_000),
+        "rejax": _side("rejax", _GPU_MINATAR, 16_000),
+    },
+}
+
+
+class Side:
+    """A library in a process of its own, idle between its turns."""
+
+    def __init__(self, python: str, library: str, work: Work, cache: str) -> None:
+        script = Path(__file__).with_name(f"side_{library}.py")
+        started = time.perf_counter()
+        self.process = subprocess.Popen(
+            [python, script, json.dumps(dataclasses.asdict(work))],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+            env={
+                **os.environ,
+                "JAX_COMPILATION_CACHE_DIR": cache,
+                "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
+            },
+        )
+        self._reply()
+        self.first_update_seconds = time.perf_counter() - started
+        self.windows: list[dict[str, float]] = []
+
+    def take_turn(self) -> None:
+        print(file=self.process.stdin, flush=True)
+        self.windows.append(self._reply())
+
+    def close(self) -> None:
+        self.process.communicate()
+
+    def _reply(self) -> dict[str, float]:
+        if not (line := self.process.stdout.readline()):
+            sys.exit(f"{self.process.args[1]} failed. Is its library installed for that Python?")
+        return json.loads(line)
+
+
+def run_case(name: str, case: Sides, pythons: dict[str, str], repeats: int) -> None:
+    with contextlib.ExitStack() as stack:
+        cache = stack.enter_context(tempfile.TemporaryDirectory())  # empty: compiling counts
+        sides = {
+            label: stack.enter_context(
+                contextlib.closing(Side(pythons[library], library, work, cache))
+            )
+            for label, (library, work) in case.items()
+        }
+        for _ in range(repeats):
+            for side in sides.values():
+                side.take_turn()
+    for label, side in sides.items():
+        if any(
+            window["updates_per_step"] != 1 / case[label][1].train_freq for window in side.windows
+        ):
+            sys.exit(f"{name}: {label} did other work than asked: {side.windows}")
+        pairs = zip(sides["dqv"].windows, side.windows, strict=True)
+        ratios = [ours["speed"] / theirs["speed"] for ours, theirs in pairs]
+        ratio = f"{statistics.median(ratios):.2f}x ({min(ratios):.2f} to {max(ratios):.2f})"
+        speed, cores, memory = (
+            statistics.median(window[key] for window in side.windows)
+            for key in ("speed", "cores", "peak_mb")
+        )
+        cells = [name, label, f"{speed:,.0f}", ratio * (label != "dqv"), f"{cores:.1f}"]
+        print(
+            "|",
+            " | ".join([*cells, f"{side.first_update_seconds:.1f} s", f"{memory:,.0f} MB"]),
+            "|",
+            flush=True,
+        )
+
+
+def main() -> None:
+    cases = CPU_CASES | GPU_CASES
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="*", help=f"{', '.join(cases)}; by default those for a CPU")
+    parser.add_argument("--repeats", type=int, default=3)
+    for library in "sb3", "rejax":
+        parser.add_argument(f"--{library}", default=sys.executable, help="a Python that has it")
+    arguments = parser.parse_args()
+    pythons = {"dqv": sys.executable, "sb3": arguments.sb3, "rejax": arguments.rejax}
+    print("| work | side | steps/s | dqv's DQN is faster by | cores | first update | peak memory |")
+    print("|---|---|---|---|---|---|---|")
+    for name in arguments.cases or CPU_CASES:
+        run_case(name, cases[name], pythons, arguments.repeats)
+
+
+if __name__ == "__main__":
+    main()
