@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from flax import linen as nn
 from rejax import DQN
 from rejax.networks import EpsilonGreedyPolicy
+
 from work import Work, serve
 
 

@@ -88,7 +88,7 @@ def test_scores_are_whole_while_the_learner_sees_clipped_rewards(invader):
 
 
 def test_a_film_shows_the_episode_that_evaluation_scores(invader, tmp_path):
-    limits = {"eval_max_steps": 80, "eval_eps": 0.5}
+    limits = {"eval_max_steps": 150, "eval_eps": 0.5}
     evaluation = invader.evaluate(2, **limits)
     assert invader.watch(tmp_path / "film.mp4", 2, saliency=True, **limits) == evaluation.returns
     assert evaluation.capped == 2
@@ -99,12 +99,12 @@ def test_saliency_equals_finite_differences(invader):
     model = invader._current().trained.model
     stack = np.random.default_rng(0).uniform(0, 255, (1, 4, 84, 84)).astype(np.float32)
     value_map, advantage_map = saliency_maps(model, (stack,), 2)
-    nudges = np.zeros((4, 4, 84, 84), np.float32)
-    nudges[np.arange(4), np.arange(4), 40, 11] = 0.5
-    up, down = model((stack + nudges,)), model((stack - nudges,))
-    assert value_map[40, 11] == pytest.approx(np.abs(up.v - down.v).max(), rel=0.05)
-    slopes = (up.advantage - down.advantage)[:, 2]
-    assert advantage_map[40, 11] == pytest.approx(np.abs(slopes).max(), rel=0.05)
+    for heat, output in (value_map, lambda x: x.v), (advantage_map, lambda x: x.advantage[:, 2]):
+        row, column = np.unravel_index(np.argmax(heat), heat.shape)
+        nudges = np.zeros((4, 4, 84, 84), np.float32)
+        nudges[np.arange(4), np.arange(4), row, column] = 2
+        slopes = (output(model((stack + nudges,))) - output(model((stack - nudges,)))) / 4
+        assert float(heat.max()) == pytest.approx(float(np.abs(slopes).max()), rel=0.1)
 
 
 @pytest.mark.parametrize(

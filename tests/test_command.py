@@ -137,10 +137,14 @@ def test_list_names_every_agent_and_preset(command):
 
 
 def test_import_and_help_load_no_backend():
-    code = "import sys, dqv.cli\ntry: dqv.cli.main(['train', '--help'])\nfinally: assert 'jax' not in sys.modules"
+    code = """import sys, dqv.cli
+try: dqv.cli.main(['train', '--help'])
+finally: assert 'jax' not in sys.modules"""
     assert b"--learning-rate" in subprocess.check_output([sys.executable, "-c", code])
 
 
 def test_importing_the_agent_starts_no_backend():
-    code = "import dqv; dqv.Agent; from jax._src import xla_bridge as b; print(b.backends_are_initialized())"
+    code = """import dqv, jax._src.xla_bridge as bridge
+dqv.Agent, dqv.study
+print(bridge.backends_are_initialized())"""
     assert subprocess.check_output([sys.executable, "-c", code]).strip() == b"False"

@@ -8,6 +8,7 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 import dqv
 from dqv.plan import make_plan
+from dqv.replay.priorities import Rank
 from dqv.training.compiled import CompiledDriver
 from toys import SMALL, CompiledCounter, HostCounter, agent_weights, weights
 
@@ -85,7 +86,7 @@ def test_periods_count_steps_whatever_the_number_of_environments(env, num_envs):
     tally = agent._trainer.driver.tallies()[0]
     assert tally.updates == 2 * (840 - 40) // 8
     assert tally.refreshes == len(range(50, 840, 50))
-    assert len(agent.metrics) == 5
+    assert {row["step"] // 200 for row in agent.metrics} == {1, 2, 3, 4}
 
 
 def test_a_soft_refresh_moves_the_frozen_copy_by_tau_each_period():
@@ -132,7 +133,8 @@ def test_mapped_seeds_learn_what_single_ones_do(replay):
 
 
 @pytest.mark.parametrize("replay", ["uniform", "proportional", "rank"])
-def test_the_replay_is_updated_in_place(replay):
+def test_the_replay_is_updated_in_place(replay, monkeypatch):
+    monkeypatch.setattr(Rank, "rerank", lambda _, state: state)  # it rebuilds the tree, but rarely
     settings = {**SMALL, "buffer_size": 400_000, "frame_stack": 2, "replay": replay}
     driver = dqv.Agent("dqn", CompiledCounter(), **settings).learn(4)._trainer.driver
     program = driver._advance.lower(driver.snapshot, np.int32(0), np.int32(0)).compile().as_text()

@@ -151,8 +151,11 @@ def test_minatar_keeps_the_last_observation_of_an_episode():
     env = find_source("MinAtar/Breakout-v1", {}).compiled
     keys, step = jax.random.split(jax.random.key(0), 1), jax.jit(env.step)
     state, _ = env.reset(keys)
-    for _ in range(6):  # the ball starts in row 3, and the paddle stays away
-        state, timestep = step(state, jnp.array([0]), keys)
+    away = (
+        1 if state._ball_x[0] == 0 else 2
+    )  # the ball starts in row 3, and falls across the screen
+    for _ in range(6):
+        state, timestep = step(state, jnp.array([away]), keys)
     ball_rows = [
         np.argwhere(x.parts[0][0, :, :, 1])[0, 0] for x in (timestep.outcome, timestep.observation)
     ]

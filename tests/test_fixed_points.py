@@ -1,7 +1,12 @@
 """Whole training runs, against values solved exactly."""
 
+import runpy
+from pathlib import Path
+
+import gymnasium
 import numpy as np
 import pytest
+from gymnasium.wrappers import TransformObservation, TransformReward
 
 import dqv
 from toys import ALWAYS_PAYS, CompiledTable, HostTable, Table
@@ -87,3 +92,27 @@ def test_rewards_are_clipped_for_learning_only():
     agent = dqv.Agent("dqn", CompiledTable(table), clip_rewards=True, **RANDOM_BEHAVIOUR)
     np.testing.assert_allclose(agent.learn(24_000).q_values(0), 2, atol=0.04)
     assert agent.metrics[-1]["charts/episodic_return"] == 50
+
+
+def test_the_example_rule_shares_the_fixed_point_of_dqv_max():
+    rule = runpy.run_path(Path(__file__).parents[1] / "examples/double_dqv_max.py")[
+        "double_dqv_max"
+    ]
+    agent = dqv.Agent("dqv-max", CompiledTable, rule=rule, **RANDOM_BEHAVIOUR).learn(24_000)
+    np.testing.assert_allclose(
+        [*agent.q_values(0), agent.state_value(0)], [2 / 3, 5 / 3, 4 / 3], atol=0.04
+    )
+
+
+def test_the_scale_of_observations_and_rewards_changes_nothing():
+    def trained(size, pay):
+        def make():
+            env = TransformReward(gymnasium.make("CartPole-v1"), lambda reward: pay * reward)
+            space = gymnasium.spaces.Box(-np.inf, np.inf, (4,))
+            return TransformObservation(env, lambda x: size * x, space)
+
+        return dqv.Agent("dqv", make, eval_interval=0).learn(1_600)
+
+    plain, scaled, x = trained(1, 1), trained(1024, 128), np.float32([0.1, -0.2, 0.05, 0.3])
+    assert plain.q_values(x).min() > 2
+    np.testing.assert_allclose(scaled.q_values(1024 * x), 128 * plain.q_values(x), rtol=1e-3)

@@ -53,5 +53,5 @@ def test_errors_equal_rlax(seed):
     }
     for name, (q_error, v_error) in expected.items():
         targets = RULES[name](step, online, frozen)
-        assert targets.q - q[a] == pytest.approx(q_error, abs=1e-6)
-        assert v_error is None or targets.v - v == pytest.approx(v_error, abs=1e-6)
+        assert float(targets.q - q[a]) == pytest.approx(float(q_error), abs=1e-6)
+        assert v_error is None or float(targets.v - v) == pytest.approx(float(v_error), abs=1e-6)

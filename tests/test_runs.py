@@ -108,7 +108,7 @@ def test_a_run_is_never_overwritten_or_shortened(tmp_path):
 def test_an_agent_does_not_write_over_a_run_that_has_moved_on(tmp_path):
     agent = dqv.Agent("dqv", "CartPole-v1", out=tmp_path, **SMALL).learn(200)
     dqv.resume(tmp_path, 400)
-    with pytest.raises(dqv.UsageError, match="trained .* further"):
+    with pytest.raises(dqv.UsageError, match=r"trained .* further"):
         agent.learn(100)
     assert checkpoint_steps(tmp_path) == [[400]]
 

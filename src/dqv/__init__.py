@@ -9,6 +9,9 @@ if TYPE_CHECKING:
     from dqv.agent import Agent
     from dqv.analysis.evaluation import Evaluation
     from dqv.launch import resume, train
+    from dqv.reports.page import report
+    from dqv.reports.results import load_results
+    from dqv.studies.runner import study
     from dqv.types import Estimates, Targets, Transition
 
 __all__ = [
@@ -19,7 +22,10 @@ __all__ = [
     "TrainingError",
     "Transition",
     "UsageError",
+    "load_results",
+    "report",
     "resume",
+    "study",
     "train",
 ]
 
@@ -30,7 +36,10 @@ _HOMES = {
     "Evaluation": "analysis.evaluation",
     "Targets": "types",
     "Transition": "types",
+    "load_results": "reports.results",
+    "report": "reports.page",
     "resume": "launch",
+    "study": "studies.runner",
     "train": "launch",
 }
 

@@ -48,6 +48,7 @@ class Agent:
         **settings: Any,
     ) -> None:
         plan = make_plan(env, {**settings, "agent": agent}, eval_env)
+        plan.seeds_that_fit()
         self._set_up(Trained(plan.new_model(), plan.config, plan.source.spaces, 0), plan)
         if out is not None:
             self._out: Path | None = Path(out).expanduser()
@@ -99,6 +100,7 @@ class Agent:
         """The agent at a run's last checkpoint, replay and all. `learn` goes on in that run."""
         folder = _only_seed(Path(run).expanduser())
         plan = saved_plan(folder, env, eval_env, rule, torso)
+        plan.seeds_that_fit()
         with folder.locked():
             if (step := resume_steps({plan.config.seed: folder})[plan.config.seed]) is None:
                 raise UsageError(f"{folder.path} has no checkpoint. Try Agent.load, or dqv.resume.")
@@ -244,6 +246,7 @@ class Agent:
         return self._policy
 
     def _new_trainer(self, plan: Plan) -> Trainer:
+        plan.seeds_that_fit()
         recorder = None
         if self._out is not None:
             check_is_free(self._out)

@@ -45,6 +45,7 @@ def train(
     chosen = None if seeds is None else checked_seeds(seeds)
     plan = make_plan(env, settings if agent is None else {**settings, "agent": agent}, eval_env)
     run = _default_folder(plan.config) if out is None else Path(out).expanduser()
+    plan.seeds_that_fit()
     check_is_free(run)
     plans = [plan.with_settings(seed=seed) for seed in sorted(chosen or [plan.config.seed])]
     folders = [SeedFolder.create(run, plan.config) for plan in plans]
@@ -121,11 +122,12 @@ def run_seeds(
     callback: Callback | None,
     progress_bar: bool,
     started: float,
+    patience: float = 0,
 ) -> list[Result]:
     """Bring each folder to its plan's total, from its checkpoint if it has one."""
     with contextlib.ExitStack() as stack:
         for folder in folders:
-            stack.enter_context(folder.locked())
+            stack.enter_context(folder.locked(patience))
         groups = _groups(plans, folders)
         # On a CPU, a thread for each seed is as fast as mapping them, and uses every core.
         threads = plans[0].source.compiled and backend.on_cpu() and len(groups) > 1
@@ -206,9 +208,9 @@ def is_finished(config: Config, folder: SeedFolder, checkpoint_step: int | None)
 
 
 def _mapped_seeds(plan: Plan) -> int:
+    fitting = plan.seeds_that_fit()
     if not plan.source.compiled:
         return 1
-    fitting = plan.seeds_that_fit()
     return min(plan.config.mapped_seeds or (1 if backend.on_cpu() else fitting), fitting)
 
 

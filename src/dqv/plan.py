@@ -81,8 +81,7 @@ def make_plan(env: Any, settings: Mapping[str, Any], eval_env: Any = None) -> Pl
     plan = Plan(
         config, source, parts.get("rule") or find_rule(config.rule), parts.get("torso"), eval_source
     )
-    plan.new_model()  # these two refuse networks, rules and sizes that cannot work
-    plan.seeds_that_fit()
+    _ = plan.new_model(), plan.algorithm  # they refuse a network or a rule that cannot work
     return plan
 
 
@@ -159,8 +158,8 @@ def _check_against(config: Config, source: Source) -> None:
         source.fixed_num_envs and config.async_envs
     ):
         raise UsageError(
-            f"{source.name} holds {source.fixed_num_envs} environment(s), which dqv cannot multiply "
-            "or move. For num_envs or async_envs, pass an id or a function that makes one."
+            f"{source.name} holds {source.fixed_num_envs} environment(s), which dqv cannot copy. "
+            "For num_envs or async_envs, pass an id or a function that makes one."
         )
     if config.buffer_size < config.num_envs:
         raise UsageError(

@@ -29,7 +29,7 @@ def key_for(seed: Array, purpose: Array | int, counter: Any = 0) -> Array:
 
 
 def fast_key_for(seed: Array, purpose: Array | int, counter: Array) -> Array:
-    """A key that draws ten times faster on a CPU. Never split it: chains take minutes to compile."""
+    """A key that draws ten times faster on a CPU. Never split it: chains compile very slowly."""
     return jax.random.wrap_key_data(_words(seed, purpose, counter), impl="philox4x32")
 
 

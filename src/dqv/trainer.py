@@ -207,7 +207,7 @@ class Trainer:
         return evaluations
 
     def _save(self) -> None:
-        """Save the models, then checkpoints. No old checkpoint goes until all new ones are whole."""
+        """Save models, then checkpoints. No old checkpoint goes until all new ones are whole."""
         config, driver, step = self.config, self.driver, self.driver.step
         self._note_faults(driver.tallies())
         models = {index: self.trained(index) for index in self._living()}

@@ -2,8 +2,9 @@
 
 import contextlib
 import itertools
+import subprocess
 import uuid
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from pathlib import Path
 
 import imageio_ffmpeg
@@ -24,18 +25,9 @@ _BACKGROUND, _TEXT = "#16181d", "#e8e8e8"
 _BAR, _CHOSEN, _VALUE = "#5b6b85", "#58b0ff", "#ffc857"
 _ILLEGAL = np.finfo(np.float32).min
 _ENCODINGS = {
-    ".mp4": {"macro_block_size": 2, "quality": 7},
-    ".gif": {
-        "macro_block_size": 1,
-        "codec": "gif",
-        "pix_fmt_out": "pal8",
-        "quality": None,
-        # A palette for each frame, so that the encoder need not hold the whole film.
-        "output_params": [
-            "-vf",
-            "split[a][b];[a]palettegen=stats_mode=single[p];[b][p]paletteuse=new=1",
-        ],
-    },
+    ".mp4": "-vcodec libx264 -preset veryfast -crf 20 -pix_fmt yuv420p -movflags +faststart",
+    # A palette for each frame, so that the encoder need not hold the whole film.
+    ".gif": "-vf split[a][b];[a]palettegen=stats_mode=single[p];[b][p]paletteuse=new=1",
 }
 
 
@@ -52,23 +44,32 @@ def record(
         )
     returns: list[float] = []
     frames = _frames(source, model, config, episodes, saliency, returns)
-    first = next(frames)
+    with contextlib.closing(frames):
+        first = next(frames)
+        try:
+            _encode(path, itertools.chain([first], frames), first.size, source.frames_per_second)
+        except OSError as error:
+            raise UsageError(f"cannot write {path}: {error.strerror}. Choose another.") from None
+    return returns
+
+
+def _encode(path: Path, frames: Iterator[Image.Image], size: tuple[int, int], rate: float) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     # The name is absolute and ours, so that ffmpeg cannot read it as an option or an address.
     partial = path.resolve().with_name(f".{uuid.uuid4().hex}{path.suffix.lower()}")
     partial.touch()
+    source = f"-y -v error -f rawvideo -pix_fmt rgb24 -s {size[0]}x{size[1]} -r {rate} -i -"
+    options = f"{source} {_ENCODINGS[partial.suffix]}".split()
     try:
-        options = {"fps": source.frames_per_second, **_ENCODINGS[partial.suffix]}  # type: ignore[dict-item]
-        with contextlib.closing(
-            imageio_ffmpeg.write_frames(partial, first.size, **options)
-        ) as film:
-            film.send(None)
-            for frame in itertools.chain([first], frames):
-                film.send(frame.tobytes())
+        command = [imageio_ffmpeg.get_ffmpeg_exe(), *options, str(partial)]
+        with subprocess.Popen(command, stdin=subprocess.PIPE) as ffmpeg:
+            assert ffmpeg.stdin is not None
+            ffmpeg.stdin.writelines(frame.tobytes() for frame in frames)
+        if ffmpeg.returncode:
+            raise OSError(ffmpeg.returncode, "ffmpeg failed")
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
-    return returns
 
 
 def _frames(
@@ -78,7 +79,7 @@ def _frames(
     episodes: int,
     saliency: bool,
     returns: list[float],
-) -> Iterator[Image.Image]:
+) -> Generator[Image.Image, None, None]:
     env, picture = source.open_for_filming(config)
     painter = _Painter(source.action_names)
     with contextlib.closing(env):

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import shlex
 import statistics
 import sys
 from collections.abc import Callable, Iterator
@@ -65,6 +66,37 @@ def watch(run: str, video: str, saliency: bool = False, **options: Any) -> int:
     return 0
 
 
+def study(name: str, dry_run: bool = False, show: bool = False, **options: Any) -> int:
+    from dqv.studies import estimate, runner, study_file
+
+    if show:
+        study_file.read_study(name)
+        print(study_file.find_study(name).read_text("utf-8-sig"), end="")
+        return 0
+    if dry_run:
+        design, cells, _ = runner.open_study(name, options.get("out"), options.get("size"))
+        print(estimate.dry_run(design, cells, options.get("workers")))
+        return 0
+    summary = runner.study(name, **options, progress_bar=True)
+    print(
+        f"{summary.finished} runs finished, {summary.skipped} skipped, {len(summary.failures)} failed"
+    )
+    for failure in summary.failures:
+        print(f"failed: {failure}")
+    if summary.awaits_tuning:
+        print("Tuning is not finished. When it is, run this again for the reported seeds.")
+    print(f"next: dqv report {shlex.quote(str(summary.out))}")
+    return int(bool(summary.failures))
+
+
+def report(paths: list[str], out: str, **options: Any) -> int:
+    from dqv.reports import page
+
+    page.report(*paths, out=out, **options)
+    print(out)
+    return 0
+
+
 def list_(topic: str) -> int:
     print(listing(topic.lower()))
     return 0
@@ -75,6 +107,8 @@ COMMANDS: dict[str, Callable[..., int]] = {
     "resume": resume,
     "eval": eval_,
     "watch": watch,
+    "study": study,
+    "report": report,
     "list": list_,
 }
 

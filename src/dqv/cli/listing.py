@@ -9,6 +9,7 @@ from dqv.envs.atari import atari_ids
 from dqv.envs.minatar import GAMES
 from dqv.envs.registry import CLASSIC
 from dqv.errors import unknown
+from dqv.studies.study_file import builtin_studies, read_study
 
 
 def listing(topic: str) -> str:
@@ -18,6 +19,7 @@ def listing(topic: str) -> str:
             f"{name:21}{', '.join(families)}" for name, families in presets.PRESETS.items()
         ],
         "environments": _environments(in_full=bool(topic)),
+        "studies": [f"{name:21}{read_study(name).name}" for name in builtin_studies()],
     }
     if topic and topic not in sections:
         raise unknown("topic", topic, sections)

@@ -36,7 +36,7 @@ def parse(argv: Sequence[str]) -> dict[str, Any]:
     """The command and the arguments that were really given."""
     parser = _Parser(prog="dqv", description="Fast value-based deep reinforcement learning.")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
-    for add in _train, _resume, _eval, _watch, _list:
+    for add in _train, _resume, _eval, _watch, _study, _report, _list:
         summary = add.__doc__
         add(commands.add_parser(add.__name__[1:], help=summary, description=summary))
     if argv and not argv[0].startswith("-") and argv[0] not in commands.choices:
@@ -53,8 +53,8 @@ def parse(argv: Sequence[str]) -> dict[str, Any]:
         kind = "flag" if left_over[0].startswith("-") else "argument"
         raise unknown(kind, left_over[0].partition("=")[0], flags, f"See `{command.prog} --help`.")
     result = vars(arguments)
-    if "env_kwargs" in result:
-        result["env_kwargs"] = _keywords(result["env_kwargs"])
+    for key in {"env_kwargs", "targets"} & result.keys():
+        result[key] = _keywords(result[key])
     if "hidden_sizes" in result:
         result["hidden_sizes"] = " ".join(result["hidden_sizes"])
     return result
@@ -100,8 +100,30 @@ def _watch(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--saliency", action="store_true", help="add value and advantage maps")
 
 
+def _study(parser: argparse.ArgumentParser) -> None:
+    """Run a whole comparison. Run it again to go on where it stopped."""
+    parser.add_argument("name", metavar="STUDY", help="a TOML file, or a name from `dqv list`")
+    parser.add_argument("--out", metavar="FOLDER", help="by default under runs/")
+    parser.add_argument("--size", metavar="NAME", help="one of the file's [sizes], such as small")
+    parser.add_argument("--dry-run", action="store_true", help="list the runs and their cost")
+    parser.add_argument("--show", action="store_true", help="print the file, to copy and edit")
+    parser.add_argument("--workers", type=int, metavar="N", help="the most local runs at once")
+    parser.add_argument("--shard", metavar="I/N", help="do part I of N, counted from 0")
+    parser.add_argument("--ray", metavar="ADDRESS", help="run on this Ray cluster, or auto")
+    parser.add_argument("--cpus-per-run", type=int, metavar="N", help="on Ray; default: 1")
+    parser.add_argument("--gpus-per-run", type=float, metavar="X", help="on Ray; may be a fraction")
+
+
+def _report(parser: argparse.ArgumentParser) -> None:
+    """Turn runs and studies into one HTML page, with PDF figures and CSV tables."""
+    parser.add_argument("paths", nargs="+", metavar="FOLDER", help="runs or studies")
+    parser.add_argument("--out", metavar="FILE", default="report.html", help="default: report.html")
+    parser.add_argument("--baseline", metavar="AGENT", help="what gains are measured against")
+    parser.add_argument("--targets", nargs="+", metavar="ENV=SCORE", help="scores to time runs to")
+
+
 def _list(parser: argparse.ArgumentParser) -> None:
-    """List agents, presets and environments."""
+    """List agents, presets, environments and studies."""
     parser.add_argument("topic", nargs="?", default="", help="only this one, in full")
 
 
@@ -147,14 +169,12 @@ def _keywords(words: list[str]) -> dict[str, Any]:
         try:
             if word.startswith("{"):
                 result |= json.loads(word)
-            elif has_value and key.isidentifier():
+            elif has_value and key:
                 result[key] = _literal(text)
             else:
                 raise ValueError(word)
         except ValueError:
-            raise UsageError(
-                f"cannot read {word!r} in --env-kwargs. Write key=value, such as size=8."
-            ) from None
+            raise UsageError(f"cannot read {word!r}. Write key=value, such as size=8.") from None
     return result
 
 

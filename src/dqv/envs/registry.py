@@ -8,7 +8,7 @@ from typing import Any
 import gymnasium
 from gymnasium.vector import VectorEnv
 
-from dqv.envs import atari, gymnax_envs, minatar
+from dqv.envs import atari, corridor, gymnax_envs, minatar
 from dqv.envs.gymnasium_envs import FactorySource, InstanceSource
 from dqv.envs.source import Source
 from dqv.errors import UsageError, unknown
@@ -75,7 +75,7 @@ def _from_id(name: str, env_kwargs: dict[str, Any]) -> Source:
     if module:
         import_module(module)
     gymnax_ids = sys.modules["gymnax"].registered_envs if module and "gymnax" in sys.modules else ()
-    known = [*gymnax_ids, *gymnasium.registry, *minatar.GAMES, *atari.atari_ids()]
+    known = [*gymnax_ids, *corridor.IDS, *gymnasium.registry, *minatar.GAMES, *atari.atari_ids()]
     if env_id not in known:
         matches = [other for other in known if other.lower() == env_id.lower()]
         if not matches:

@@ -15,6 +15,8 @@ from dqv.config import Config, checked, read_toml
 from dqv.errors import UsageError
 from dqv.runs.files import PARTIAL, damaged, write_atomically
 
+STUDY_FILE = "study.json"
+
 
 class SeedFolder:
     def __init__(self, path: Path) -> None:
@@ -68,11 +70,11 @@ class SeedFolder:
         return self.failure_file.read_text("utf-8").strip() if self.failure_file.exists() else None
 
     @contextlib.contextmanager
-    def locked(self) -> Iterator[None]:
+    def locked(self, patience: float = 0) -> Iterator[None]:
         """Be the only writer. The system frees the lock if the process dies."""
         lock = filelock.FileLock(self.path / ".lock", thread_local=False)
         try:
-            lock.acquire(blocking=False)
+            lock.acquire(timeout=patience)
         except filelock.Timeout:
             raise UsageError(
                 f"another process is writing {self.path}. Wait for it to end, or stop it."
@@ -99,8 +101,10 @@ def seed_folders(path: Path) -> list[SeedFolder]:
     return [SeedFolder(seed) for seed in seeds]
 
 
-def check_is_free(run: Path) -> None:
-    if run.is_file() or _seeds_in(run) or SeedFolder(run).metrics_file.exists():
+def check_is_free(run: Path, for_study: bool = False) -> None:
+    """A study may go on in a study's folder. Nothing else may start where results are."""
+    holds_study = any(run.glob(STUDY_FILE)) and not for_study
+    if holds_study or run.is_file() or _seeds_in(run) or any(run.glob("metrics.jsonl")):
         raise _taken(run)
 
 

@@ -1,0 +1,1 @@
+"""Reports: from run folders to statistics, figures and one HTML page."""

@@ -1,0 +1,43 @@
+"""Scores that others published.
+
+- atari-57-random-human.csv: random and human no-op scores, from Wang et al. 2016 and DQN Zoo.
+- dqv-paper-table-1.csv: Table 1 of Sabatelli, Louppe, Geurts and Wiering, as printed.
+- minatar-daley.csv: means after 5M steps, from Daley et al. 2025 (arXiv 2507.09523).
+"""
+
+import csv
+import functools
+import re
+from importlib import resources
+
+HUMAN_SOURCE = "the 57-game table of Wang et al. 2016"
+SCORE_SOURCES = (
+    "Published Atari scores are from Table 1 of the DQV family paper, which quotes its DQN and "
+    "DDQN columns from papers with other protocols; its 1000131 on Crazy Climber looks like a "
+    "typing error. MinAtar scores are from Daley et al. 2025, after 5M steps."
+)
+
+
+def random_and_human(env: str) -> tuple[float, float] | None:
+    row = _table("atari-57-random-human.csv").get(atari_game(env))
+    return (row["random"], row["human"]) if row else None
+
+
+def published_score(env: str, agent: str) -> float | None:
+    if minatar := re.fullmatch(r"MinAtar/(\w+)-v1", env):
+        return _table("minatar-daley.csv").get(minatar[1].lower(), {}).get(agent)
+    return _table("dqv-paper-table-1.csv").get(atari_game(env), {}).get(agent)
+
+
+def atari_game(env: str) -> str:
+    match = re.fullmatch(r"(\w+)(?:Deterministic|NoFrameskip)-v4|ALE/(\w+)-v5", env)
+    return (match[1] or match[2]).lower() if match else ""
+
+
+@functools.cache
+def _table(name: str) -> dict[str, dict[str, float]]:
+    rows = csv.DictReader(resources.files(__name__).joinpath(name).read_text("utf-8").splitlines())
+    return {
+        row.pop("game").replace("_", "").lower(): {k: float(x) for k, x in row.items()}
+        for row in rows
+    }

@@ -1,0 +1,61 @@
+"""Statistics for few runs (Agarwal et al. 2021).
+
+`Scores` has an array for each environment, whose last axis runs over seeds. A bootstrap puts its
+resamples on an axis before that, so every statistic here works on both.
+"""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+Scores = Sequence[np.ndarray]
+RESAMPLES = 2_000
+
+
+def iqm(scores: Scores) -> np.ndarray:
+    """The mean of the middle half of all runs."""
+    pooled = np.sort(np.concatenate(scores, axis=-1), axis=-1)
+    cut = pooled.shape[-1] // 4
+    return pooled[..., cut : pooled.shape[-1] - cut].mean(axis=-1)
+
+
+def mean(scores: Scores) -> np.ndarray:
+    return np.mean([x.mean(axis=-1) for x in scores], axis=0)
+
+
+def median(scores: Scores) -> np.ndarray:
+    """The median over environments of the mean over seeds."""
+    return np.median([x.mean(axis=-1) for x in scores], axis=0)
+
+
+def probability_of_improvement(first: Scores, second: Scores) -> np.ndarray:
+    """That a run of `first` beats one of `second` on a random environment; a tie counts half."""
+    signs = [np.sign(x[..., :, None] - y[..., None, :]) for x, y in zip(first, second, strict=True)]
+    return 0.5 + np.mean([sign.mean(axis=(-2, -1)) for sign in signs], axis=0) / 2
+
+
+def performance_profile(scores: Scores, thresholds: np.ndarray) -> np.ndarray:
+    """The share of runs above each threshold, with every environment weighted alike."""
+    return sum((x[..., None] > thresholds).mean(axis=-2) for x in scores) / len(scores)
+
+
+def with_interval(statistic: Callable[..., np.ndarray], *groups: Scores) -> np.ndarray:
+    """The statistic and its 95% interval, from resampling seeds within each environment."""
+    rng = np.random.default_rng(0)
+    # In batches, as comparing many seeds pairwise takes their square in memory.
+    resampled = np.concatenate(
+        [
+            statistic(
+                *([rng.choice(x, (RESAMPLES // 10, len(x))) for x in scores] for scores in groups)
+            )
+            for _ in range(10)
+        ]
+    )
+    return np.stack([statistic(*groups), *np.percentile(resampled, [2.5, 97.5], axis=0)])
+
+
+def mean_curve(curves: np.ndarray) -> np.ndarray:
+    """The mean of curves (seeds, points), and its pointwise 95% bootstrap interval."""
+    seeds = len(curves)
+    weights = np.random.default_rng(0).multinomial(seeds, np.full(seeds, 1 / seeds), 500) / seeds
+    return np.stack([curves.mean(axis=0), *np.percentile(weights @ curves, [2.5, 97.5], axis=0)])

@@ -1,0 +1,42 @@
+"""What did not go to plan, and what tuning chose."""
+
+import collections
+
+import numpy as np
+
+from dqv.reports.blocks import Section, Table
+from dqv.reports.drawing import Colours
+from dqv.reports.results import Results
+
+
+def problems(results: Results, _: Colours) -> Section:
+    runs = [*results.runs, *(run for run, _ in results.tuning)]
+    rows = [
+        [run.env, run.label, run.config.seed, (run.failure or "unfinished").splitlines()[-1]]
+        for run in runs
+        if not run.result
+    ]
+    failed = sum(bool(run.failure) for run in runs)
+    counts = {
+        "failed": failed,
+        "are unfinished": len(rows) - failed,
+        "have not started": results.not_started,
+    }
+    text = "; ".join(f"{count} run(s) {what}" for what, count in counts.items() if count)
+    warning = f"{text}. They have no final score, so the tables below may flatter their agents."
+    table = Table(
+        "missing-runs", "Runs without a result.", ["environment", "agent", "seed", "cause"], rows
+    )
+    return Section("Missing runs", [table] * bool(rows), [warning] * bool(text))
+
+
+def tuning(results: Results, _: Colours) -> Section:
+    scores = collections.defaultdict(list)
+    for run, won in results.tuning:
+        if run.result:
+            score = run.result.get("mean_return", run.result.get("squared_error"))
+            scores[run.env, run.agent, run.point, "chosen" * won].append(score)
+    rows = [[*key[:3], len(x), float(np.mean(x)), key[3]] for key, x in scores.items()]
+    caption = "Scores on the tuning seeds, which count nowhere else on this page."
+    columns = ["environment", "agent", "settings", "seeds", "mean", "choice"]
+    return Section("Tuning", [Table("tuning", caption, columns, rows)] * bool(rows))

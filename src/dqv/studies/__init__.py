@@ -1,0 +1,1 @@
+"""Studies: many runs from one file, on this machine or a cluster."""

@@ -1,0 +1,100 @@
+"""A study's cells: one agent with one set of settings on one environment, and its folder."""
+
+import inspect
+import json
+import math
+import re
+import statistics
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import xxhash
+
+from dqv.config import Config
+from dqv.envs import corridor
+from dqv.envs.registry import find_source
+from dqv.envs.source import Source
+from dqv.errors import UsageError
+from dqv.plan import Plan, make_plan
+from dqv.runs.folder import SeedFolder
+from dqv.studies.study_file import CONTROL, Study
+
+
+@dataclass(frozen=True)
+class Cell:
+    label: str
+    point: dict[str, Any]  # of the grid
+    plan: Plan
+    folder: Path  # an ordinary run folder
+
+    def seed_folder(self, seed: int) -> SeedFolder:
+        return SeedFolder(self.folder / f"seed-{seed}")
+
+
+def make_cells(study: Study, out: Path) -> list[Cell]:
+    """Resolves and checks every combination. Nothing is written."""
+    sources: dict[str, Source] = {}
+    cells = []
+    for label, env, point, settings in study.combinations():
+        try:
+            env_kwargs = settings.get("env_kwargs", {})
+            if (key := json.dumps([env, env_kwargs])) not in sources:
+                sources[key] = find_source(env, env_kwargs)
+            plan = make_plan(sources[key], settings)
+            _check_task(study.task, plan.config)
+        except UsageError as error:
+            raise UsageError(f"{label} on {env}: {error}") from None
+        name = f"{_slug(label)}-{_fingerprint(plan, study.task, label)}"
+        cells.append(Cell(label, point, plan, out / _slug(plan.config.env) / name))
+    return list({cell.folder: cell for cell in cells}.values())
+
+
+def best_cells(cells: list[Cell], tuning_seeds: list[int]) -> list[Cell] | None:
+    """For each agent and environment, the grid point with the best mean; None until all are in."""
+    best: dict[tuple[str, str], tuple[float, Cell]] = {}
+    for cell in cells:
+        scores = [_score(cell.seed_folder(seed)) for seed in tuning_seeds]
+        if None in scores:
+            return None
+        key, score = (cell.label, cell.plan.config.env), statistics.fmean(scores)  # type: ignore[arg-type]
+        if key not in best or score > best[key][0]:
+            best[key] = score, cell
+    return [cell for _, cell in best.values()]
+
+
+def _score(folder: SeedFolder) -> float | None:
+    if result := folder.result():
+        return result["mean_return"] if "mean_return" in result else -result["squared_error"]
+    return -math.inf if folder.failure() else None
+
+
+def _check_task(task: str, config: Config) -> None:
+    if task == CONTROL and not config.final_eval_episodes:
+        raise UsageError("a study compares final scores, so final_eval_episodes cannot be 0.")
+    if task != CONTROL and (
+        config.env not in corridor.IDS or config.network not in ("single", "dueling")
+    ):
+        raise UsageError(
+            f"policy evaluation needs a single or dueling network on {', '.join(corridor.IDS)}."
+        )
+
+
+def _fingerprint(plan: Plan, task: str, label: str) -> str:
+    """Changes with any setting, and with the text of a user's rule, so no result is reused."""
+    # Without the defaults, a setting that a later release adds leaves the name alone.
+    defaults = Config().to_dict()
+    settings = {
+        key: value for key, value in plan.config.to_dict().items() if value != defaults[key]
+    }
+    rule = (
+        inspect.getsource(plan.rule)
+        if ":" in plan.config.rule and inspect.isfunction(plan.rule)
+        else ""
+    )
+    text = json.dumps([task, label, settings, rule], sort_keys=True)
+    return xxhash.xxh3_64_hexdigest(text.encode())[:10]
+
+
+def _slug(text: str) -> str:
+    return re.sub(r"[^A-Za-z0-9]+", "-", text).strip("-")[:60] or "x"

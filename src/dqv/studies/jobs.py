@@ -1,0 +1,83 @@
+"""A job: some seeds of one cell, as plain data that any process can carry out."""
+
+import os
+import shutil
+import sys
+import time
+import traceback
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from dqv.errors import TrainingError, UsageError
+from dqv.launch import run_seeds
+from dqv.plan import make_plan
+from dqv.runs.files import write_atomically
+from dqv.runs.folder import SeedFolder
+from dqv.studies.policy_evaluation import evaluate_policy
+from dqv.studies.study_file import CONTROL
+
+
+@dataclass(frozen=True)
+class Job:
+    title: str
+    task: str
+    settings: dict[str, Any]
+    seeds: tuple[int, ...]
+    folder: Path
+    keep_replay: bool
+    memory: int  # bytes
+    compiled: bool
+
+    @property
+    def folders(self) -> list[SeedFolder]:
+        return [SeedFolder(self.folder / f"seed-{seed}") for seed in self.seeds]
+
+    def is_finished(self) -> bool:
+        return all(folder.result_file.exists() for folder in self.folders)
+
+    def tidy(self) -> None:
+        for folder in self.folders:
+            if folder.result_file.exists() and not self.keep_replay:
+                shutil.rmtree(folder.checkpoint_folder, ignore_errors=True)
+
+    def record_failure(self, cause: str) -> None:
+        for folder in self.folders:
+            if folder.path.exists() and not folder.result_file.exists():
+                write_atomically(folder.failure_file, cause.encode(), b"\n")
+
+
+def prepare_worker(threads: int, working_directory: str) -> None:
+    """Call this before JAX starts. Runs side by side are fastest with their own share of cores."""
+    os.environ["PJRT_NPROC"] = str(threads)
+    if working_directory not in sys.path:
+        sys.path.append(working_directory)
+
+
+def run_job(job: Job, patience: float = 0) -> str | None:
+    """Finish the job, from its checkpoints if it has any. Returns what went wrong, if anything.
+
+    `patience` is how many seconds to wait for a lock that a lost worker may still hold.
+    """
+    try:
+        started, plan = time.monotonic(), make_plan(None, job.settings)
+        plans, folders = [], []
+        for seed, folder in zip(job.seeds, job.folders, strict=True):
+            if not folder.result_file.exists():
+                plans.append(plan.with_settings(seed=seed))
+                folders.append(
+                    folder
+                    if folder.path.exists()
+                    else SeedFolder.create(job.folder, plans[-1].config)
+                )
+        if job.task != CONTROL:
+            evaluate_policy(plans, folders)
+        elif plans:
+            run_seeds(plans, folders, None, False, started, patience)
+        job.tidy()
+    except (UsageError, TrainingError) as error:
+        return str(error)  # not the run's own fault: a lock, the memory or the disk
+    except Exception as error:
+        job.record_failure(traceback.format_exc())
+        return f"{type(error).__name__}: {error} (traceback in {job.folders[0].failure_file})"
+    return "; ".join(filter(None, (folder.failure() for folder in folders))) or None

@@ -1,0 +1,90 @@
+"""Runs jobs in worker processes on this machine, as many as cores and memory allow."""
+
+import collections
+import contextlib
+import multiprocessing
+import multiprocessing.connection
+import os
+import signal
+import threading
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from dqv import backend
+from dqv.runs.stopping import stop_requests
+from dqv.studies.jobs import Job, prepare_worker, run_job
+
+_CORES_TO_FEED_A_GPU = 4
+
+
+class _Worker:
+    """A process that takes one job after another, and so keeps what it has compiled."""
+
+    def __init__(self, threads: int) -> None:
+        context = multiprocessing.get_context("spawn")
+        self.pipe, theirs = context.Pipe()
+        self.process = context.Process(target=_work, args=(theirs, threads, str(Path.cwd())))
+        self.process.start()
+        theirs.close()
+
+
+def default_workers(jobs: Sequence[Job]) -> int:
+    cores = backend.usable_cores()
+    if backend.on_cpu():
+        return cores
+    return 1 if all(job.compiled for job in jobs) else max(1, cores // _CORES_TO_FEED_A_GPU)
+
+
+def run_locally(jobs: Sequence[Job], workers: int | None) -> Iterator[tuple[Job, str | None]]:
+    """Yields each job as it ends, with what went wrong. A signal saves the running ones."""
+    budget, largest = backend.free_memory(), max(job.memory for job in jobs)
+    workers = min(workers or default_workers(jobs), len(jobs))
+    # Compiled runs always get one thread, so that their results do not depend on their company.
+    side_by_side = max(1, min(workers, budget // largest))
+    threads = (
+        1 if any(job.compiled for job in jobs) else max(1, backend.usable_cores() // side_by_side)
+    )
+    waiting, idle, busy = collections.deque(jobs), list[_Worker](), dict[_Worker, Job]()
+
+    def has_room() -> bool:
+        taken = sum(job.memory for job in busy.values())
+        return not busy or (len(busy) < workers and taken + waiting[0].memory <= budget)
+
+    with stop_requests() as stop:
+        try:
+            while (waiting or busy) and not stop.is_set():
+                while waiting and has_room():
+                    worker = idle.pop() if idle else _Worker(threads)
+                    busy[worker] = waiting.popleft()
+                    worker.pipe.send(busy[worker])
+                ready = multiprocessing.connection.wait([worker.pipe for worker in busy], 0.2)
+                for worker in [worker for worker in busy if worker.pipe in ready]:
+                    job = busy.pop(worker)
+                    try:
+                        problem = worker.pipe.recv()
+                        idle.append(worker)
+                    except (EOFError, ConnectionError):
+                        worker.process.join()
+                        if stop.is_set():
+                            continue
+                        problem = f"its process died with the code {worker.process.exitcode}"
+                        job.record_failure(problem)
+                    yield job, problem
+        finally:
+            for worker in *idle, *busy:
+                worker.process.terminate()  # a run saves when it gets this
+            for worker in *idle, *busy:
+                worker.process.join()
+
+
+def _work(pipe: multiprocessing.connection.Connection, threads: int, directory: str) -> None:
+    prepare_worker(threads, directory)
+    threading.Thread(target=_stop_with_parent, daemon=True).start()
+    with contextlib.suppress(EOFError, KeyboardInterrupt, ConnectionError):
+        while True:
+            pipe.send(run_job(pipe.recv()))
+
+
+def _stop_with_parent() -> None:
+    multiprocessing.parent_process().join()  # type: ignore[union-attr]
+    os.kill(os.getpid(), signal.SIGTERM)

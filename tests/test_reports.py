@@ -1,0 +1,112 @@
+import csv
+import json
+from pathlib import Path
+
+import pytest
+
+import dqv
+from dqv.config import Config
+from dqv.reports.learning import first_reached
+from dqv.runs.folder import SeedFolder
+
+PONG, BOXING = "PongDeterministic-v4", "ALE/Boxing-v5"
+
+
+def write_run(run, agent, env, scores, **settings):
+    for seed, score in enumerate(scores):
+        folder = SeedFolder.create(Path(run), Config(agent=agent, env=env, seed=seed, **settings))
+        if score is None:
+            folder.failure_file.write_text("the loss diverged <script>")
+            continue
+        rows = [
+            {
+                "step": 100 * i,
+                "episodes": 5 * i,
+                "seconds": i,
+                "charts/episodic_return": score * i / 4,
+                "eval/mean_max_q": i,
+            }
+            for i in range(1, 5)
+        ]
+        folder.metrics_file.write_text(
+            "".join(f"{json.dumps(row)}\n" for row in rows) + '{"step": 5'
+        )
+        values = {
+            "mean_max_q": 3,
+            "mean_v": 2,
+            "discounted_return": 1,
+            "value_samples": [[1, 2], [3, 2]],
+        }
+        result = {"step": 400, "weights": 7, "mean_return": score, "capped": 0, **values}
+        folder.result_file.write_text(json.dumps(result))
+
+
+def records(table):
+    return [dict(zip(table.columns, row, strict=True)) for row in table.rows]
+
+
+def test_tables_hold_numbers_worked_by_hand(tmp_path):
+    write_run(tmp_path / "a", "dqn", PONG, [-3.05] * 5)
+    write_run(tmp_path / "b", "dqv", PONG, [14.6] * 5)
+    write_run(tmp_path / "c", "dqn", BOXING, [24.1] * 5)
+    write_run(tmp_path / "d", "dqv", BOXING, [48.1] * 5)
+    tables = dqv.report(tmp_path, out=tmp_path / "page.html")
+    final = records(tables["final-scores"])
+    assert [row["% of human"] for row in final] == pytest.approx([50, 100, 200, 400])
+    assert [row["published"] for row in final] == [18.9, 21, 71.83, 78.66]
+    assert [row["IQM"] for row in records(tables["aggregates"])] == pytest.approx([1.25, 2.5])
+    gains = {row["environment"]: row["gain, %"] for row in records(tables["gain-by-game"])}
+    assert gains == pytest.approx({PONG: 50, BOXING: 100})
+    assert tables["probability-of-improvement"].rows == [["dqv", "dqn", 1, 1, 1, "better"]]
+    assert tables["values"].rows[0][3:] == [3, 2, 1, 2, 50]
+    page = (tmp_path / "page.html").read_text()
+    assert "Too few seeds" not in page
+    assert ('src="http' in page, 'href="http' in page) == (False, False)
+    assert (tmp_path / "page-files/gain-by-game.pdf").read_bytes().startswith(b"%PDF")
+
+
+def test_time_to_a_target_needs_ten_episodes_at_it(tmp_path):
+    write_run(tmp_path, "dqn", "Env-v0", [40])  # five episodes each at 10, 20, 30 and 40
+    (run,) = dqv.load_results(tmp_path).runs
+    assert first_reached(run, 10) == [200, 10, 2]
+    assert first_reached(run, 30) == [400, 20, 4]
+    assert first_reached(run, 36) == [float("inf")] * 3
+
+
+def test_different_settings_are_not_pooled_and_a_seed_counts_once(tmp_path):
+    write_run(tmp_path / "a", "dqn", "Env-v0", [1, 2], gamma=0.5)
+    write_run(tmp_path / "b", "dqn", "Env-v0", [3, 4], gamma=0.9)
+    write_run(tmp_path / "c", "dqn", "Env-v0", [3, 4, 5], gamma=0.9)
+    final = dqv.load_results(tmp_path, tmp_path / "a").final()["Env-v0"]
+    assert {label: sorted(x) for label, x in final.items()} == {
+        "dqn (gamma=0.5)": [1, 2],
+        "dqn (gamma=0.9)": [3, 4, 5],
+    }
+
+
+def test_failures_and_few_seeds_show_and_users_text_stays_text(command):
+    write_run("runs/a", "dqn", "=SUM(<b>$\\x$", [1, None, 2])
+    assert command("report runs/a --out out/r.html")[:2] == (0, "out/r.html\n")
+    page = Path("out/r.html").read_text()
+    assert all(
+        text in page for text in ["1 run(s) failed", "Too few seeds to tell", "&lt;script&gt;"]
+    )
+    assert ("<script>" in page, "<b>" in page) == (False, False)
+    rows = list(
+        csv.reader(Path("out/r-files/final-scores.csv").read_text("utf-8-sig").splitlines())
+    )
+    assert rows[1][:3] == ["'=SUM(<b>$\\x$", "dqn", "2"]
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("report nothing", "holds no run"),
+        ("report a --out a/x.toml", "end in .html"),
+        ("report a --baseline dqm", "Did you mean 'dqn'"),
+    ],
+)
+def test_bad_input_is_refused(command, line, message):
+    write_run("a", "dqn", "Env-v0", [1])
+    code, _, error = command(line)
+    assert (code, message in error) == (2, True)
