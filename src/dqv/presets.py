@@ -36,7 +36,7 @@ _NORMALIZED: Settings = {"normalize_observations": True, "normalize_rewards": Tr
 _FAST_VECTOR: Settings = {
     **_NORMALIZED,
     "total_timesteps": 200_000,
-    "num_envs": 4,
+    "num_envs": 16,
     "hidden_sizes": (64, 64),
     "batch_size": 64,
     "train_freq": 4,

@@ -1,7 +1,11 @@
 """Environments with gymnax's API, for the compiled driver."""
 
+import contextlib
 import functools
-from collections.abc import Callable
+import importlib
+import sys
+import types
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import gymnasium
@@ -85,9 +89,30 @@ class ClassicSource(GymnaxSource):
 
 @functools.cache
 def classic_source(name: str) -> ClassicSource:
-    import gymnax
+    with _postponed("seaborn"):
+        import gymnax
 
     return ClassicSource(name, *gymnax.make(name))
+
+
+@contextlib.contextmanager
+def _postponed(*names: str) -> Iterator[None]:
+    """Stand in for modules until their first use. gymnax spends two seconds importing plotters."""
+
+    def look_up(module: str, name: str) -> Any:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        return getattr(importlib.import_module(module), name)
+
+    stand_ins = {name: types.ModuleType(name) for name in names if name not in sys.modules}
+    for name, module in stand_ins.items():
+        module.__getattr__ = functools.partial(look_up, name)  # type: ignore[method-assign]
+    sys.modules.update(stand_ins)
+    try:
+        yield
+    finally:
+        for name in stand_ins:
+            del sys.modules[name]
 
 
 def _strongly_typed(states: Any) -> Any:
