@@ -103,7 +103,8 @@ def checkpoints() -> None:
             took = time.perf_counter() - started
             size = sum(file.stat().st_size for file in Path(folder).iterdir()) / 1e9
             print(
-                f"{changed:,} new steps: {took:.1f} s, {took / interval:.2%} of the interval, {size:.1f} GB"
+                f"{changed:,} new steps: {took:.1f} s, {took / interval:.2%} of the interval, "
+                f"{size:.1f} GB"
             )
         print(
             f"peak memory {before / 2**20:.2f} GiB before, {peak() / before - 1:+.1%} after saving"

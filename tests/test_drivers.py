@@ -54,6 +54,15 @@ def test_a_resume_marks_the_break_in_open_episodes(tmp_path):
     assert_counts_up(agent)
 
 
+def test_playing_in_the_training_environment_between_calls_does_no_harm():
+    env = HostCounter()
+    agent = dqv.Agent("dqn", env, **SMALL, n_steps=1, exploration_final_eps=1)
+    for _ in range(10):
+        agent.learn(37)
+        env.reset()
+    assert_counts_up(agent)
+
+
 def test_a_vector_environment_that_ignores_reset_masks_works():
     env = gymnasium.make_vec("CartPole-v1", 4, vectorization_mode="vector_entry_point")
     agent = dqv.Agent("dqn", env, **SMALL, n_steps=1).learn(1_000)
@@ -87,6 +96,15 @@ def test_periods_count_steps_whatever_the_number_of_environments(env, num_envs):
     assert tally.updates == 2 * (840 - 40) // 8
     assert tally.refreshes == len(range(50, 840, 50))
     assert {row["step"] // 200 for row in agent.metrics} == {1, 2, 3, 4}
+
+
+def test_ranks_are_not_recounted_at_every_update():
+    driver = dqv.Agent("dqn", CompiledCounter(), **SMALL, replay="rank").learn(16)._trainer.driver
+    program = driver._advance.lower(driver.snapshot, np.int32(0), np.int32(0)).compile().as_text()
+    # XLA likes to hoist work out of a loop that may not run, into the code around it.
+    bodies = re.findall(r"^%\S+ \(.*?^}", program, re.DOTALL | re.MULTILINE)
+    (ranking,) = [body for body in bodies if re.search(r"f32\[32768\]\S* fusion", body)]
+    assert " while(" not in ranking
 
 
 def test_a_soft_refresh_moves_the_frozen_copy_by_tau_each_period():

@@ -184,6 +184,13 @@ def test_an_instance_is_used_as_it_is():
         dqv.Agent("dqn", env, num_envs=2)
 
 
+def test_an_environment_given_for_evaluation_is_not_copied():
+    second = HostCounter()
+    settings = {**SMALL, "eval_interval": 100, "eval_episodes": 2}
+    agent = dqv.Agent("dqn", HostCounter(), eval_env=second, **settings).learn(100)
+    assert second.steps == 2 * agent.metrics[0]["eval/mean_return"]
+
+
 def test_any_gymnax_environment_is_compiled():
     import gymnax
 

@@ -191,6 +191,30 @@ def test_a_signal_saves_and_exits_and_nobody_else_writes_meanwhile(number, code,
     ]
 
 
+def test_a_signal_does_not_wait_for_an_evaluation(tmp_path):
+    class Interrupting(HostCounter):
+        def step(self, action):
+            if self.steps == 1:
+                signal.raise_signal(signal.SIGINT)
+            return super().step(action)
+
+    settings, second = {**SMALL, "eval_interval": 100}, Interrupting()
+    agent = dqv.Agent("dqn", HostCounter(), eval_env=second, out=tmp_path, **settings)
+    with pytest.raises(KeyboardInterrupt):
+        agent.learn(1_000)
+    assert (second.steps, checkpoint_steps(tmp_path)) == (2, [[100]])
+
+
+def test_code_that_came_with_a_run_is_not_imported(command):
+    dqv.train("dqn", "toys:Counter-v0", out="run", total_timesteps=1, **SMALL)
+    config = Path("run/seed-0/config.toml")
+    config.write_text(config.read_text().replace("toys:", "run.stowaway:"))
+    Path("run/stowaway.py").write_text("raise SystemExit")
+    for line in "eval run", "resume run":
+        code, _, error = command(line)
+        assert (code, "If you trust it" in error) == (2, True)
+
+
 def test_dashboards_get_the_metrics(tmp_path):
     from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 

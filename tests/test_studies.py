@@ -120,7 +120,8 @@ def test_the_corridors_exact_q_matches_its_steps():
 
 def test_policy_evaluation_converges_to_the_exact_q(command):
     Path("s.toml").write_text(
-        'task = "policy-evaluation"\nagents = ["dueling"]\nenvs = ["dqv/Corridor5-v0"]\nseeds = [0]\n'
+        'task = "policy-evaluation"\nagents = ["dueling"]\nenvs = ["dqv/Corridor5-v0"]\n'
+        "seeds = [0]\n"
         "[settings]\ntotal_timesteps = 6000\nlog_interval = 500\nlayer_norm = false\n"
     )
     assert command("study s.toml --out out")[0] == 0

@@ -257,7 +257,8 @@ class Agent:
         if env is None and self._plan:
             return self._plan.eval_source or self._plan.source
         trained = self._current().trained
-        return source_for(trained, recorded_env(trained.config, None) if env is None else env)
+        env = recorded_env(trained.config, None) if env is None else env
+        return source_for(trained, env).for_evaluation_only()
 
 
 def evaluation_config(config: Config, episodes: Any, settings: dict[str, Any]) -> Config:

@@ -53,7 +53,7 @@ class Config:
         choices=("single", "separate", "shared", "branched", "dueling"),
     )
     torso: str = _setting("auto", "the first layers: auto, mlp, minatar, nature or patch")
-    hidden_sizes: tuple[int, ...] = _setting((64, 64), "widths of the hidden layers", 1, 65_536)
+    hidden_sizes: tuple[int, ...] = _setting((64, 64), "widths of the hidden layers", 1, 16_384)
     layer_norm: bool = _setting(False, "normalise each hidden layer")
     aggregation: str = _setting(
         "mean", "how a dueling network joins V and A", choices=("naive", "max", "mean")

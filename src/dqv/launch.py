@@ -19,7 +19,7 @@ from dqv.runs.folder import SeedFolder, check_is_free, seed_folders
 from dqv.runs.progress import Progress
 from dqv.runs.recorder import Recorder, resume_steps
 from dqv.runs.stopping import stop_requests
-from dqv.trainer import Callback, Member, Trainer
+from dqv.trainer import Callback, Member, Trainer, show
 
 Result = dict[str, Any]
 
@@ -106,9 +106,10 @@ def recorded_env(config: Config, folder: Path | None) -> str:
     module = config.env.rpartition(":")[0]
     if module in ("", "gymnasium", "gymnax"):
         return config.env
-    code = Path(*module.split(".")).resolve()  # where the working directory would supply it
-    there = code.exists() or code.with_suffix(".py").exists()
-    if folder is None or (there and code.is_relative_to(folder.resolve().parent)):
+    # Where the working directory would supply the module, and the packages above it.
+    code = Path(*module.split("."))
+    found = [x.resolve() for x in (code, *code.parents[:-1]) if any(x.parent.glob(f"{x.name}*"))]
+    if folder is None or any(x.is_relative_to(folder.resolve().parent) for x in found):
         raise UsageError(
             f"this agent's environment is in the module {module}, and a saved name is not "
             f"imported. If you trust it, give it again: --env {config.env}"
@@ -159,6 +160,7 @@ def _run_group(
     started: float,
 ) -> None:
     try:
+        show(progress, members, step or 0, "compiling")
         trainer = Trainer(members)
         with contextlib.closing(trainer.driver):
             if step is not None:

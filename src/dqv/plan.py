@@ -70,7 +70,9 @@ def make_plan(env: Any, settings: Mapping[str, Any], eval_env: Any = None) -> Pl
         raise unknown("preset", preset, presets.PRESETS)
 
     source = find_source(given.get("env", "") if env is None else env, given.get("env_kwargs", {}))
-    eval_source = None if eval_env is None else find_source(eval_env, {})
+    if eval_env is not None and eval_env is env and source.fixed_num_envs:
+        raise UsageError("evaluating on env itself would break its episodes. Make a second one.")
+    eval_source = None if eval_env is None else find_source(eval_env, {}).for_evaluation_only()
     if eval_source:
         source.spaces.check_matches(eval_source.spaces, "eval_env")
     defaults = _defaults(agent, preset, given, source, eval_source)

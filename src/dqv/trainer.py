@@ -79,7 +79,10 @@ class Trainer:
         self, stop: threading.Event, progress: Progress, callback: Callback | None, started: float
     ) -> None:
         """Train up to `total_timesteps`, then save. `started` is a reading of `time.monotonic`."""
+        if self.members[0].plan.source.fixed_num_envs:  # the user may have played in theirs since
+            self.driver.restart_episodes()
         self._started, self._progress, self._callback = started, progress, callback
+        self._stop = stop
         self._checkpointed_at, self._asked_to_stop = time.monotonic(), False
         self._speed_mark = self.driver.step, time.monotonic()
         with contextlib.ExitStack() as stack:
@@ -89,7 +92,7 @@ class Trainer:
                     config = self.members[index].config
                     stack.enter_context(recorder.recording(config, self.driver.step))
             try:
-                self._train(stop)
+                self._train()
             except Exception as error:
                 # The state is still sound if the user's environment or callback was at fault.
                 if not isinstance(error, TrainingError):
@@ -106,13 +109,12 @@ class Trainer:
         plan, model = self.members[index].plan, self.driver.model(index)
         return Trained(model, plan.config, plan.source.spaces, self.driver.step, score)
 
-    def _train(self, stop: threading.Event) -> None:
+    def _train(self) -> None:
         config, driver = self.config, self.driver
         deadline = self._started + (config.max_seconds or math.inf)
         vector_steps = 1
-        self._show("compiling", always=True)
         while driver.step < config.total_timesteps and self._living():
-            if stop.is_set() or self._asked_to_stop or time.monotonic() >= deadline:
+            if self._stop.is_set() or self._asked_to_stop or time.monotonic() >= deadline:
                 return
             before, began = driver.step, time.monotonic()
             driver.advance(
@@ -195,14 +197,13 @@ class Trainer:
         plan, everyone = self.members[0].plan, range(len(self.members))
         models = [self.driver.model(index) for index in everyone]
         configs = [member.config for member in self.members]
-        return dict(
-            enumerate(evaluate(plan.eval_source or plan.source, models, configs, episodes, purpose))
-        )
+        source = plan.eval_source or plan.source
+        return dict(enumerate(evaluate(source, models, configs, episodes, purpose, self._stop)))
 
     def _evaluate_and_keep_best(self) -> dict[int, Evaluation]:
         evaluations = self._evaluate(self.config.eval_episodes, Purpose.TRAINING_EVALUATION)
         with self._writing():
-            for index, recorder in self._recorders():
+            for index, recorder in self._recorders() if evaluations else ():
                 recorder.keep_if_best(self.trained(index, evaluations[index].mean_return))
         return evaluations
 
@@ -240,6 +241,8 @@ class Trainer:
         seconds, tallies = self._elapsed(), self.driver.tallies()
         self._show("evaluating")
         evaluations = self._evaluate(self.config.final_eval_episodes, Purpose.FINAL_EVALUATION)
+        if self._stop.is_set():
+            return
         with self._writing():
             for index, recorder in recorders:
                 result = {
@@ -266,9 +269,7 @@ class Trainer:
         self._seconds = self._elapsed()
 
     def _show(self, status: str, always: bool = False) -> None:
-        seeds = [member.config.seed for member in self.members]
-        label = f"seed {seeds[0]}" if len(seeds) == 1 else f"{len(seeds)} seeds from {seeds[0]}"
-        self._progress.show(label, self.driver.step, self.config.total_timesteps, status, always)
+        show(self._progress, self.members, self.driver.step, status, always)
 
     @contextlib.contextmanager
     def _writing(self) -> Iterator[None]:
@@ -279,3 +280,11 @@ class Trainer:
                 f"cannot write the run at step {self.driver.step:,}: {error.strerror}. The last "
                 "checkpoint is kept; mend the cause, then resume."
             ) from error
+
+
+def show(
+    progress: Progress, members: Sequence[Member], step: int, status: str, always: bool = True
+) -> None:
+    first = members[0].config
+    label = f"seed {first.seed}" if len(members) == 1 else f"{len(members)} seeds from {first.seed}"
+    progress.show(label, step, first.total_timesteps, status, always)

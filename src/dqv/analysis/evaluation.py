@@ -3,13 +3,14 @@
 import contextlib
 import dataclasses
 import math
+import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from dqv.analysis.rollouts import COMPILED_WIDTH, Trace, trace_compiled, trace_on_host
+from dqv.analysis.rollouts import COMPILED_WIDTH, Trace, play_on_host, trace_compiled, trace_row
 from dqv.config import Config
 from dqv.envs.source import Source
 from dqv.networks import Model
@@ -62,8 +63,12 @@ def evaluate(
     configs: Sequence[Config],
     episodes: int,
     purpose: Purpose = Purpose.FINAL_EVALUATION,
+    stop: threading.Event | None = None,
 ) -> list[Evaluation]:
-    """An evaluation for each model. Their configs may differ in the seed alone."""
+    """An evaluation for each model. Their configs may differ in the seed alone.
+
+    Host environments can take minutes, so `stop` abandons them, and gives no evaluations.
+    """
     layout, ledgers = source.spaces.layout, [_Ledger(config) for config in configs]
     if source.compiled:
         for wave in _waves(episodes, COMPILED_WIDTH):
@@ -74,8 +79,14 @@ def evaluate(
         with contextlib.closing(source.open_for_evaluation(configs[0], episodes)) as env:
             for ledger, model, config in zip(ledgers, models, configs, strict=True):
                 for wave in _waves(episodes, env.num_envs):
-                    trace = trace_on_host(env, layout, model, config, purpose, wave.start)
-                    ledger.add(trace, len(wave))
+                    rows = []
+                    for decision, take in play_on_host(
+                        env, layout, model, config, purpose, wave.start
+                    ):
+                        if stop and stop.is_set():
+                            return []
+                        rows.append(trace_row(decision.values, take()))
+                    ledger.add(Trace(*map(np.array, zip(*rows, strict=True))), len(wave))
     return [ledger.summary(has_v=not isinstance(models[0].head, Single)) for ledger in ledgers]
 
 

@@ -66,16 +66,6 @@ def play_on_host(
             return
 
 
-def trace_on_host(
-    env: HostEnv, layout: Layout, model: Model, config: Config, purpose: Purpose, first: int
-) -> Trace:
-    rows = [
-        _row(decision.values, take())
-        for decision, take in play_on_host(env, layout, model, config, purpose, first)
-    ]
-    return Trace(*map(np.array, zip(*rows, strict=True)))
-
-
 def trace_compiled(
     env: CompiledEnv,
     layout: Layout,
@@ -125,7 +115,7 @@ def _decide_flat(structure: Any, epsilon: float, leaves: list[Array], *arguments
     return _decide(structure.unflatten(leaves), epsilon, *arguments)
 
 
-def _row(values: Values, timestep: TimeStep) -> Trace:
+def trace_row(values: Values, timestep: TimeStep) -> Trace:
     max_q = values.q.max(axis=1)
     v = max_q if values.v is None else values.v
     return Trace(max_q, v, timestep.reward, timestep.terminal, timestep.last)
@@ -145,7 +135,7 @@ def _programs(env: CompiledEnv, layout: Layout, frame_stack: int) -> tuple[Calla
             keys = _keys(counters, COMPILED_WIDTH, Purpose.ENVIRONMENT)
             states, timestep = env.step(states, action, keys)
             carry = states, stack, timestep.observation, counters.at[-1].add(1)
-            return carry, _row(values, timestep)
+            return carry, trace_row(values, timestep)
 
         return lax.scan(one_step, carry, length=_STEPS_PER_CALL)
 

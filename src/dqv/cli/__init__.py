@@ -11,7 +11,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Returns the exit code: 2 for bad input, 1 for a failed seed, 130 after Ctrl-C."""
     try:
         arguments = parse(sys.argv[1:] if argv is None else argv)
-        sys.path.append("")  # as with `python`, module:id may name a file in this folder
         from dqv.cli import commands
 
         return commands.COMMANDS[arguments.pop("command")](**arguments)

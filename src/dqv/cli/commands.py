@@ -78,9 +78,8 @@ def study(name: str, dry_run: bool = False, show: bool = False, **options: Any) 
         print(estimate.dry_run(design, cells, options.get("workers")))
         return 0
     summary = runner.study(name, **options, progress_bar=True)
-    print(
-        f"{summary.finished} runs finished, {summary.skipped} skipped, {len(summary.failures)} failed"
-    )
+    counts = f"{summary.finished} runs finished, {summary.skipped} skipped"
+    print(f"{counts}, {len(summary.failures)} failed")
     for failure in summary.failures:
         print(f"failed: {failure}")
     if summary.awaits_tuning:

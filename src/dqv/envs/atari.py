@@ -13,7 +13,7 @@ from ale_py.vector_env import AtariVectorEnv
 from dqv.config import Config
 from dqv.envs.source import HostEnv, Source
 from dqv.envs.spaces import Spaces
-from dqv.errors import unknown
+from dqv.errors import UsageError, unknown
 from dqv.types import Observation, TimeStep
 
 FRAME_SKIP = 4
@@ -25,7 +25,11 @@ _PROTOCOLS: dict[str, dict[str, Any]] = {
     "{}NoFrameskip-v4": {"repeat_action_probability": 0.0, "maxpool": True},
     "ALE/{}-v5": {"repeat_action_probability": 0.25, "maxpool": True},
 }
-_USER_OPTIONS = ("repeat_action_probability", "full_action_space", "max_num_frames_per_episode")
+_USER_OPTIONS = {  # with their ranges
+    "repeat_action_probability": (0, 1),
+    "full_action_space": (False, True),
+    "max_num_frames_per_episode": (1, _NEVER),
+}
 
 ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
 
@@ -49,8 +53,12 @@ class AtariSource(Source):
     frames_per_second = 60 / FRAME_SKIP
 
     def __init__(self, name: str, env_kwargs: dict[str, Any]) -> None:
-        for key in env_kwargs.keys() - _USER_OPTIONS:
-            raise unknown("Atari option", key, _USER_OPTIONS)
+        for key, value in env_kwargs.items():
+            if key not in _USER_OPTIONS:
+                raise unknown("Atari option", key, _USER_OPTIONS)
+            low, high = _USER_OPTIONS[key]
+            if not (isinstance(value, int | float) and low <= value <= high):
+                raise UsageError(f"{key} must be from {low} to {high}, not {value!r}.")
         self.name = name
         self.options = {**atari_ids()[name], **env_kwargs}
         frames = self.options.pop("max_num_frames_per_episode", _MAX_FRAMES)

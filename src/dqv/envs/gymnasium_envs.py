@@ -65,7 +65,7 @@ class InstanceSource(Source):
     """The user's own environment or vector of environments, which stays theirs to close."""
 
     def __init__(self, env: gymnasium.Env | VectorEnv) -> None:
-        self._env = env
+        self._env, self._trains = env, True
         self.name = f"<{env.spec.id if env.spec else type(env.unwrapped).__name__} object>"
         self.spaces, self.time_limit = _describe(env)
         self.fixed_num_envs = env.num_envs if isinstance(env, VectorEnv) else 1
@@ -73,7 +73,13 @@ class InstanceSource(Source):
     def open(self, config: Config) -> HostEnv:
         return GymnasiumEnvs(_vector_of(self._env), self.spaces, owned=False)
 
+    def for_evaluation_only(self) -> Source:
+        self._trains = False
+        return self
+
     def open_for_evaluation(self, config: Config, episodes: int) -> HostEnv:
+        if not self._trains:
+            return self.open(config)
         try:
             twin = copy.deepcopy(self._env)
         except Exception as error:

@@ -2,7 +2,9 @@
 
 import functools
 import importlib
+import importlib.util
 import sys
+from pathlib import Path
 from typing import Any
 
 import gymnasium
@@ -45,6 +47,8 @@ def import_module(name: str) -> Any:
     """Import a module that the user named. Its own errors keep their traceback."""
     if not all(part.isidentifier() for part in name.split(".")):
         raise UsageError(f"{name!r} is not a module's name. Write it as in an import statement.")
+    if name not in sys.modules and importlib.util.find_spec(name.partition(".")[0]) is None:
+        sys.path.append(str(Path.cwd()))  # as with `python`, it may be a file in this folder
     try:
         return importlib.import_module(name)
     except ModuleNotFoundError as error:

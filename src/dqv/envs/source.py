@@ -63,6 +63,10 @@ class Source(abc.ABC):
         """Environments apart from those that train, as many as suit this many episodes."""
         raise NotImplementedError
 
+    def for_evaluation_only(self) -> "Source":
+        """This source, where nothing trains on it."""
+        return self
+
     def open_for_filming(self, config: Config) -> tuple[HostEnv, Callable[[], np.ndarray]]:
         """One environment, and a function that gives its present picture in RGB."""
         raise UsageError(

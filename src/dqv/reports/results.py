@@ -3,7 +3,6 @@
 import collections
 import dataclasses
 import json
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -108,7 +107,7 @@ def load_results(*paths: str | Path) -> Results:
         else:
             results.titles.append(path.name)
             results.runs += [_read(folder) for folder in seed_folders(path)]
-    results.runs = _told_apart({run.path: run for run in reversed(results.runs)}.values())[::-1]
+    results.runs = _told_apart(results.runs)
     if not (results.runs or results.tuning):
         raise UsageError("there are no runs to report yet. Train some, or run the study.")
     return results
@@ -141,7 +140,7 @@ def _add_study(results: Results, path: Path) -> None:
     results.targets |= {env.lower(): score for env, score in index["targets"].items()}
     for cell in index["cells"]:
         point = ", ".join(f"{key}={value}" for key, value in cell["point"].items())
-        for seed in *cell["seeds"], *cell["tuning_seeds"]:
+        for seed in cell["seeds"] + cell["tuning_seeds"]:
             folder = SeedFolder(path / cell["folder"] / f"seed-{seed}")
             if not folder.config_file.exists():
                 results.not_started += 1
@@ -168,10 +167,9 @@ def _read(folder: SeedFolder, agent: str = "", point: str = "") -> Run:
     )
 
 
-def _told_apart(runs: Iterable[Run]) -> list[Run]:
+def _told_apart(runs: list[Run]) -> list[Run]:
     """Runs with one name and different settings are never pooled, nor is a seed counted twice."""
-    runs = list(runs)
-    settings = {run.path: {**vars(run.config), **dict.fromkeys(_INCIDENTAL)} for run in runs}
+    settings = {run.path: vars(run.config) | dict.fromkeys(_INCIDENTAL) for run in runs}
     namesakes = collections.defaultdict(list)
     for run in runs:
         namesakes[run.env, run.label].append(settings[run.path])
@@ -179,11 +177,11 @@ def _told_apart(runs: Iterable[Run]) -> list[Run]:
         key: [name for name in group[0] if any(other[name] != group[0][name] for other in group)]
         for key, group in namesakes.items()
     }
-    distinct = {}
+    distinct: dict[tuple[str, str, int], Run] = {}
     for run in runs:
         apart = [f"{name}={settings[run.path][name]}" for name in differing[run.env, run.label]]
         run = dataclasses.replace(run, point=", ".join(filter(None, [run.point, *apart])))
         key = run.env, run.label, run.config.seed
-        if key not in distinct or run.result:
+        if key not in distinct or (run.result and not distinct[key].result):
             distinct[key] = run
     return list(distinct.values())

@@ -36,7 +36,7 @@ def probability_of_improvement(first: Scores, second: Scores) -> np.ndarray:
 
 def performance_profile(scores: Scores, thresholds: np.ndarray) -> np.ndarray:
     """The share of runs above each threshold, with every environment weighted alike."""
-    return sum((x[..., None] > thresholds).mean(axis=-2) for x in scores) / len(scores)
+    return np.mean([(x[..., None] > thresholds).mean(axis=-2) for x in scores], axis=0)
 
 
 def with_interval(statistic: Callable[..., np.ndarray], *groups: Scores) -> np.ndarray:

@@ -13,7 +13,7 @@ def stop_requests() -> Iterator[threading.Event]:
 
     A second Ctrl-C interrupts at once.
     """
-    stop, received = threading.Event(), []
+    stop, received = threading.Event(), list[int]()
 
     def request(number: int, _: FrameType | None) -> None:
         if received and number == signal.SIGINT:

@@ -23,6 +23,9 @@ class Driver(abc.ABC):
     def advance(self, vector_steps: int) -> None:
         """Step every environment this many times, and learn."""
 
+    def restart_episodes(self) -> None:  # noqa: B027
+        """Begin anew in environments that someone else may have stepped."""
+
     def close(self) -> None:  # noqa: B027
         """Release the environments."""
 

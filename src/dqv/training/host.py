@@ -65,6 +65,9 @@ class HostDriver(Driver):
             self._absorb_queue()
         self._actor = actor
 
+    def restart_episodes(self) -> None:
+        self._actor = None
+
     def close(self) -> None:
         self._env.close()
 

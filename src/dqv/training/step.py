@@ -154,7 +154,11 @@ def shared_algorithm(config: Config, layout: Layout, rule: Rule) -> Algorithm:
 def _when(condition: Array, change: Callable[[T], T], value: T, costly: bool = False) -> T:
     if on_cpu() or costly:
         # A loop of zero or one turns works in place; `cond` would copy what it leaves alone.
-        return lax.fori_loop(0, condition.astype(jnp.int32), lambda _, x: change(x), value)
+        # Tying the value to the counter keeps XLA from hoisting the work out, to do it every time.
+        def turn(index: Array, value: T) -> T:
+            return change(lax.optimization_barrier((index, value))[1])
+
+        return lax.fori_loop(0, condition.astype(jnp.int32), turn, value)
     # A GPU does the work sooner than it can ask the host whether to.
     return jax.tree.map(
         lambda new, old: old if new is old else jnp.where(condition, new, old), change(value), value

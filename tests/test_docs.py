@@ -1,0 +1,46 @@
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from dqv.config import SETTINGS
+from dqv.studies.cells import make_cells
+from dqv.studies.study_file import read_study
+
+ROOT = Path(__file__).parents[1]
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/own-environment.md", "docs/from-sb3.md"])
+def test_a_pages_examples_run_from_top_to_bottom(page, tmp_path):
+    examples = blocks(page, "python")
+    assert examples
+    (tmp_path / "page.py").write_text("\n".join(examples))
+    result = subprocess.run(
+        [sys.executable, "page.py"], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert result.returncode == 0, result.stderr
+
+
+def test_the_example_study_is_valid(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "examples")
+    (tmp_path / "study.toml").write_text(blocks("docs/studies.md", "toml")[0])
+    assert len(make_cells(read_study(tmp_path / "study.toml"), tmp_path)) == 4 * 2 * 2
+
+
+def test_every_setting_is_documented():
+    page = (ROOT / "docs/settings.md").read_text("utf-8")
+    assert [name for name in SETTINGS if f"`{name}`" not in page] == []
+
+
+@pytest.mark.parametrize(
+    "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda x: x.name
+)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text("utf-8"))
+    assert [target for target in targets if not (page.parent / target).exists()] == []
