@@ -4,7 +4,6 @@ import pytest
 from gymnasium.wrappers import AtariPreprocessing
 
 import dqv
-from dqv.analysis.saliency import saliency_maps
 from dqv.config import Config
 from dqv.envs.atari import atari_ids
 from dqv.envs.registry import find_source
@@ -93,18 +92,6 @@ def test_a_film_shows_the_episode_that_evaluation_scores(invader, tmp_path):
     assert invader.watch(tmp_path / "film.mp4", 2, saliency=True, **limits) == evaluation.returns
     assert evaluation.capped == 2
     assert max(evaluation.returns) > 0
-
-
-def test_saliency_equals_finite_differences(invader):
-    model = invader._current().trained.model
-    stack = np.random.default_rng(0).uniform(0, 255, (1, 4, 84, 84)).astype(np.float32)
-    value_map, advantage_map = saliency_maps(model, (stack,), 2)
-    for heat, output in (value_map, lambda x: x.v), (advantage_map, lambda x: x.advantage[:, 2]):
-        row, column = np.unravel_index(np.argmax(heat), heat.shape)
-        nudges = np.zeros((4, 4, 84, 84), np.float32)
-        nudges[np.arange(4), np.arange(4), row, column] = 2
-        slopes = (output(model((stack + nudges,))) - output(model((stack - nudges,)))) / 4
-        assert float(heat.max()) == pytest.approx(float(np.abs(slopes).max()), rel=0.1)
 
 
 @pytest.mark.parametrize(

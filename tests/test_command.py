@@ -56,7 +56,12 @@ def test_flags_beat_the_file_and_the_file_beats_the_preset(command):
     )
     first = settings_of("a/seed-7")
     assert set(first) == set(SETTINGS)
-    assert (first["agent"], first["gamma"], first["tau"], first["n_steps"]) == ("dqn", 0.5, 0.25, 10)
+    assert (first["agent"], first["gamma"], first["tau"], first["n_steps"]) == (
+        "dqn",
+        0.5,
+        0.25,
+        10,
+    )
     assert command("train --config a/seed-7/config.toml --out b")[0] == 0
     assert settings_of("b/seed-7") == first
 

@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 
 from dqv import presets
+from dqv.analysis.saliency import saliency_maps
 from dqv.config import Config
 from dqv.errors import UsageError
-from dqv.networks import build_model, layers
+from dqv.networks import Model, build_model, layers
 from dqv.networks.convolution import convolve, stock_convolve
 from dqv.networks.model import scale_outputs
 from dqv.networks.scaling import Scaling
@@ -151,3 +152,19 @@ def test_bfloat16_stays_close_to_float32():
     coarse = dataclasses.replace(model, precision="bfloat16")(INPUT).q
     assert coarse.dtype == np.float32
     assert 0 < np.abs(coarse - model(INPUT).q).max() < 5e-3
+
+
+@pytest.mark.parametrize("network", ["dueling", "separate"])
+def test_saliency_equals_finite_differences(network):
+    layout = Layout((Part((2, 5, 6), "float32", (1, 2)),), 3)
+    model = build_model(layout, Config(network=network, hidden_sizes=(8,), frame_stack=2))
+    stack = 100 * np.random.default_rng(0).random((1, 2, 2, 5, 6), np.float32)
+    nudges = 0.05 * np.eye(stack.size, dtype=np.float32).reshape(-1, *stack.shape[1:])
+    up, down = (
+        jax.jit(Model.__call__)(model, (stack + nudges,)),
+        jax.jit(Model.__call__)(model, (stack - nudges,)),
+    )
+    differences = up.v - down.v, (up.advantage - down.advantage)[:, 2]
+    for heat, difference in zip(saliency_maps(model, (stack,), 2), differences, strict=True):
+        expected = np.abs(difference / 0.1).reshape(4, 5, 6).max(axis=0)
+        np.testing.assert_allclose(heat, expected, atol=0.02 * expected.max())

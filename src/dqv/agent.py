@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import time
+from collections.abc import Generator
 from pathlib import Path
 from typing import Any
 
@@ -292,7 +293,7 @@ def _only_seed(run: Path) -> SeedFolder:
 
 
 @contextlib.contextmanager
-def _sole_writer(recorder: Recorder) -> Any:
+def _sole_writer(recorder: Recorder) -> Generator[None]:
     with recorder.folder.locked():
         newest = max(recorder.checkpoints.steps(), default=None)
         if newest is not None and newest > (recorder.checkpoint_step or 0):

@@ -246,7 +246,7 @@ def _number(field: dataclasses.Field, value: Any, whole: bool) -> int | float:
     except (ValueError, OverflowError):
         number = math.nan
     in_range = (low < number if above else low <= number) and number <= high
-    if not in_range or (whole and not number.is_integer()):
+    if not in_range or (whole and number % 1):
         kind = "a whole number" if whole else "a number"
         span = f"above {low} and at most {high:,}" if above else f"from {low} to {high:,}"
         raise UsageError(f"{field.name} must be {kind} {span}, not {value!r}.")

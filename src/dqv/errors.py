@@ -15,9 +15,13 @@ class TrainingError(RuntimeError):
 def unknown(kind: str, name: object, known: Iterable[str], hint: str = "") -> UsageError:
     """The error for a name that does not exist, with the nearest that does."""
     by_lower_case = {choice.lower(): choice for choice in known}
-    nearest = difflib.get_close_matches(str(name).lower(), by_lower_case, n=1)
+    typed = str(name).lower()
+
+    def likeness(choice: str) -> tuple[float, int]:
+        return difflib.SequenceMatcher(None, typed, choice).ratio(), choice[:1] == typed[:1]
+
     parts = [f"unknown {kind} {name!r}."]
-    if nearest:
-        parts.append(f"Did you mean {by_lower_case[nearest[0]]!r}?")
+    if by_lower_case and likeness(nearest := max(by_lower_case, key=likeness))[0] >= 0.6:
+        parts.append(f"Did you mean {by_lower_case[nearest]!r}?")
     parts.append(hint or f"Choose from: {', '.join(by_lower_case.values())}.")
     return UsageError(" ".join(parts))

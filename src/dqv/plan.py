@@ -76,7 +76,8 @@ def make_plan(env: Any, settings: Mapping[str, Any], eval_env: Any = None) -> Pl
     if eval_source:
         source.spaces.check_matches(eval_source.spaces, "eval_env")
     defaults = _defaults(agent, preset, given, source, eval_source)
-    config = Config(**{**defaults, **given, "env": source.name})
+    resolved: dict[str, Any] = {**defaults, **given, "env": source.name}
+    config = Config(**resolved)
     _check_against(config, source)
     check_installed(config)
 

@@ -4,7 +4,7 @@ import contextlib
 import math
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -186,8 +186,9 @@ class Trainer:
                 recorder.log(rows[index], provisional)
         if not provisional:
             self._logged_step = step
-        for index, row in rows.items() if self._callback else ():
-            verdict = self._callback({"seed": self.members[index].config.seed, **row})  # type: ignore[misc]
+        for index, row in rows.items():
+            row = {"seed": self.members[index].config.seed, **row}
+            verdict = self._callback(row) if self._callback else None
             self._asked_to_stop |= verdict is not None and not verdict
 
     def _evaluate(self, episodes: int, purpose: Purpose) -> dict[int, Evaluation]:
@@ -272,7 +273,7 @@ class Trainer:
         show(self._progress, self.members, self.driver.step, status, always)
 
     @contextlib.contextmanager
-    def _writing(self) -> Iterator[None]:
+    def _writing(self) -> Generator[None]:
         try:
             yield
         except OSError as error:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 import jax
 
 Array: TypeAlias = jax.Array
+ArrayOrNone: TypeAlias = Any  # None on a network without V, where rules that need it are refused
 HostOrDevice: TypeAlias = Any  # a NumPy array from a host environment, else a JAX array
 
 
@@ -70,8 +71,8 @@ class Values(NamedTuple):
     """A network's outputs. One that learns only Q has neither V nor advantages."""
 
     q: Array
-    v: Array | None = None
-    advantage: Array | None = None
+    v: ArrayOrNone = None
+    advantage: ArrayOrNone = None
 
 
 class Estimates(NamedTuple):
@@ -81,10 +82,10 @@ class Estimates(NamedTuple):
     """
 
     q_tm1: Array
-    v_tm1: Array
-    advantage_tm1: Array
+    v_tm1: ArrayOrNone
+    advantage_tm1: ArrayOrNone
     q_t: Array
-    v_t: Array
+    v_t: ArrayOrNone
 
 
 class Targets(NamedTuple):

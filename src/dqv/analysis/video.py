@@ -133,7 +133,7 @@ class _Painter:
 
     def _values(self, draw: ImageDraw.ImageDraw, left: int, decision: Decision) -> None:
         q, v = np.asarray(decision.values.q[0]), decision.values.v
-        best = sorted(np.argsort(-q, kind="stable")[:_MOST_BARS])
+        best = sorted(np.argsort(-q, kind="stable")[:_MOST_BARS].tolist())
         rows = [] if v is None else [("V", float(v[0]), _VALUE)]
         for action in best:
             colour = _CHOSEN if action == decision.action[0] else _BAR

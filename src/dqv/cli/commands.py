@@ -5,7 +5,7 @@ import json
 import shlex
 import statistics
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -134,7 +134,7 @@ def _saved_agents(
 
 
 @contextlib.contextmanager
-def _saying_how_to_resume() -> Iterator[None]:
+def _saying_how_to_resume() -> Generator[None]:
     try:
         yield
     except (KeyboardInterrupt, SystemExit):

@@ -62,7 +62,7 @@ class AtariSource(Source):
         self.name = name
         self.options = {**atari_ids()[name], **env_kwargs}
         frames = self.options.pop("max_num_frames_per_episode", _MAX_FRAMES)
-        self.time_limit: int = math.ceil(frames / FRAME_SKIP)
+        self.time_limit = self._max_steps = math.ceil(frames / FRAME_SKIP)
         frame = gymnasium.spaces.Box(0, 255, (84, 84), np.uint8)
         self._actions = self._emulator(1, 0).ale.get_action_set()
         self.spaces = Spaces(frame, gymnasium.spaces.Discrete(len(self._actions)))
@@ -73,7 +73,7 @@ class AtariSource(Source):
 
     @property
     def action_names(self) -> list[str]:
-        return [ale_py.Action(action).name.lower() for action in self._actions]
+        return [action.name.lower() for action in self._actions]
 
     def open(self, config: Config) -> HostEnv:
         return self._open(config, config.num_envs)
@@ -88,7 +88,7 @@ class AtariSource(Source):
 
     def _open(self, config: Config, num_envs: int, **picture: Any) -> "AtariEnvs":
         emulator = self._emulator(num_envs, config.noop_max, **picture)
-        return AtariEnvs(emulator, self.time_limit, config.terminal_on_life_loss)
+        return AtariEnvs(emulator, self._max_steps, config.terminal_on_life_loss)
 
     def _emulator(self, num_envs: int, noop_max: int, **picture: Any) -> AtariVectorEnv:
         # By default it would clip rewards, press FIRE and stack frames. The first two change the

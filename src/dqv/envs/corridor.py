@@ -64,4 +64,6 @@ class Corridor(gymnasium.Env):
 
 
 for _name, _count in IDS.items():
-    gymnasium.register(_name, Corridor, max_episode_steps=1_000, kwargs={"num_actions": _count})
+    gymnasium.register(
+        _name, f"{__name__}:Corridor", max_episode_steps=1_000, kwargs={"num_actions": _count}
+    )

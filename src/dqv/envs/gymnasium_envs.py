@@ -47,7 +47,7 @@ class FactorySource(Source):
             env = self._make()
         else:
             return super().open_for_filming(config)
-        return GymnasiumEnvs(_vector_of(env), self.spaces), env.render  # type: ignore[return-value]
+        return GymnasiumEnvs(_vector_of(env), self.spaces), lambda: np.asarray(env.render())
 
     def _open(self, num_envs: int, in_processes: bool) -> HostEnv:
         makers, mode = [self._make] * num_envs, AutoresetMode.SAME_STEP
@@ -93,7 +93,7 @@ class InstanceSource(Source):
     def open_for_filming(self, config: Config) -> tuple[HostEnv, Callable[[], np.ndarray]]:
         if isinstance(self._env, VectorEnv) or self._env.render_mode != "rgb_array":
             return super().open_for_filming(config)
-        return self.open(config), self._env.render  # type: ignore[return-value]
+        return self.open(config), lambda: np.asarray(self._env.render())
 
 
 class GymnasiumEnvs:
@@ -143,7 +143,7 @@ class GymnasiumEnvs:
 
     def _final_observation(self, info: dict[str, Any], last: np.ndarray) -> Observation:
         space, finals = self.spaces.observation, info["final_obs"]
-        filler = finals[last.argmax()]
+        filler = finals[np.argmax(last)]
         items = [final if ended else filler for final, ended in zip(finals, last, strict=True)]
         raw = concatenate(space, items, create_empty_array(space, self.num_envs))
         return self._observation(raw, info.get("final_info", {}))
@@ -166,10 +166,10 @@ class GymnasiumEnvs:
 
 
 def _merge(where: np.ndarray, chosen: Observation, other: Observation) -> Observation:
-    def merge(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    def merge(a: Any, b: Any) -> np.ndarray:
         return np.where(where.reshape(-1, *[1] * (a.ndim - 1)), a, b)
 
-    mask = None if chosen.mask is None else merge(chosen.mask, other.mask)  # type: ignore[arg-type]
+    mask = None if chosen.mask is None else merge(chosen.mask, other.mask)
     return Observation(tuple(map(merge, chosen.parts, other.parts)), mask)
 
 

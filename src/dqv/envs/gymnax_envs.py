@@ -5,7 +5,7 @@ import functools
 import importlib
 import sys
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator
 from typing import Any
 
 import gymnasium
@@ -96,7 +96,7 @@ def classic_source(name: str) -> ClassicSource:
 
 
 @contextlib.contextmanager
-def _postponed(*names: str) -> Iterator[None]:
+def _postponed(*names: str) -> Generator[None]:
     """Stand in for modules until their first use. gymnax spends two seconds importing plotters."""
 
     def look_up(module: str, name: str) -> Any:
@@ -106,7 +106,7 @@ def _postponed(*names: str) -> Iterator[None]:
 
     stand_ins = {name: types.ModuleType(name) for name in names if name not in sys.modules}
     for name, module in stand_ins.items():
-        module.__getattr__ = functools.partial(look_up, name)  # type: ignore[method-assign]
+        module.__getattr__ = functools.partial(look_up, name)
     sys.modules.update(stand_ins)
     try:
         yield

@@ -16,7 +16,7 @@ from dqv.envs.spaces import Spaces
 from dqv.randomness import Purpose, key_for
 from dqv.types import Array, Observation, TimeStep
 
-GAMES = {
+GAMES: dict[str, Any] = {
     "MinAtar/Asterix-v1": "minatar-asterix",
     "MinAtar/Breakout-v1": "minatar-breakout",
     "MinAtar/Freeway-v1": "minatar-freeway",
@@ -34,9 +34,9 @@ class MinAtarSource(Source):
     def __init__(self, name: str) -> None:
         import pgx
 
-        self.name, self._game = name, pgx.make(GAMES[name])  # type: ignore[arg-type]
+        self.name, self._game = name, pgx.make(GAMES[name])
         state = jax.eval_shape(lambda: self._game.init(jax.random.key(0)))
-        screen = gymnasium.spaces.Box(0, 1, state.observation.shape, bool)  # type: ignore[arg-type]
+        screen = gymnasium.spaces.Box(0, 1, state.observation.shape, state.observation.dtype)
         self.spaces = Spaces(screen, gymnasium.spaces.Discrete(len(state.legal_action_mask)))
         self.compiled = self
 
@@ -46,7 +46,7 @@ class MinAtarSource(Source):
 
     @property
     def action_names(self) -> list[str]:
-        return [_ACTIONS[action] for action in self._game.minimal_action_set.tolist()]  # type: ignore[attr-defined]
+        return [_ACTIONS[action] for action in self._game.minimal_action_set.tolist()]
 
     def reset(self, keys: Array) -> tuple[Any, Observation]:
         states = jax.vmap(self._game.init)(keys)

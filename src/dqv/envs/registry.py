@@ -29,7 +29,7 @@ def find_source(env: Any, env_kwargs: dict[str, Any]) -> Source:
             raise UsageError("env_kwargs cannot change an environment that is already made.")
         return source
     if callable(env):
-        make = functools.partial(env, **env_kwargs)
+        make: Any = functools.partial(env, **env_kwargs)
         made = make()
         if isinstance(made, gymnasium.Env):
             name = made.spec.id if made.spec else type(made.unwrapped).__name__

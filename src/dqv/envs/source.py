@@ -1,7 +1,7 @@
 """What training and analysis know of an environment."""
 
 import abc
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any, Protocol
 
 import numpy as np
@@ -12,7 +12,7 @@ from dqv.errors import UsageError
 from dqv.types import Array, Observation, TimeStep
 
 
-class CompiledEnv(Protocol):
+class CompiledEnv(Hashable, Protocol):
     """A batch of JAX environments, with a key each. One that ends resets in the same step."""
 
     def reset(self, keys: Array) -> tuple[Any, Observation]: ...

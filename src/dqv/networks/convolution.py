@@ -47,7 +47,7 @@ def _fold_kernel(kernel: Array, stride: int) -> Array:
 
 
 def _offsets(size: int) -> list[tuple[int, int]]:
-    return list(itertools.product(range(size), repeat=2))
+    return list(itertools.product(range(size), range(size)))
 
 
 def _patches(images: Array, size: int) -> Array:

@@ -33,7 +33,7 @@ def report(
     if out is not None and Path(out).suffix.lower() not in (".html", ".htm"):
         raise UsageError(f"a report is a web page, so {out} must end in .html.")
     results = load_results(*paths).with_choices(baseline, targets or {})
-    with matplotlib.rc_context(drawing.STYLE):  # type: ignore[arg-type]
+    with matplotlib.rc_context(drawing.STYLE):
         colours = drawing.colours_for(results.labels)
         sections = [x for make in _SECTIONS if (x := make(results, colours)).blocks or x.warnings]
         if out is not None:

@@ -34,7 +34,7 @@ class Run:
     path: Path
     config: Config
     metrics: dict[str, np.ndarray] = field(repr=False)  # by tag; NaN in a row that lacks it
-    result: dict[str, Any] | None = field(repr=False)  # None unless it finished
+    result: dict[str, Any] = field(repr=False)  # empty unless it finished
     failure: str | None
 
     @property
@@ -81,7 +81,7 @@ class Results:
         """Runs by environment and label; with `having`, those whose result has that entry."""
         groups: dict[str, dict[str, list[Run]]] = {}
         for run in self.runs:
-            if having is None or (run.result or {}).get(having) is not None:
+            if having is None or run.result.get(having) is not None:
                 groups.setdefault(run.env, {}).setdefault(run.label, []).append(run)
         return groups
 
@@ -91,7 +91,7 @@ class Results:
             env: {
                 label: np.array([run.result[entry] for run in runs])
                 for label, runs in group.items()
-            }  # type: ignore[index]
+            }
             for env, group in self.groups(entry).items()
         }
 
@@ -162,7 +162,7 @@ def _read(folder: SeedFolder, agent: str = "", point: str = "") -> Run:
         folder.path,
         config,
         metrics,
-        folder.result(),
+        folder.result() or {},
         folder.failure(),
     )
 

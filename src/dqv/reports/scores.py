@@ -17,10 +17,10 @@ Final = dict[str, dict[str, np.ndarray]]  # scores of seeds, by environment and 
 
 
 def final_scores(results: Results, colours: drawing.Colours) -> Section:
-    rows = []
+    rows: list[Any] = []
     for env, group in results.groups("mean_return").items():
         for label, runs in group.items():
-            outcomes: list[Any] = [run.result for run in runs]
+            outcomes = [run.result for run in runs]
             scores = np.array([outcome["mean_return"] for outcome in outcomes])
             mean, *interval = _estimate(statistics.mean, [scores])
             reference = published.random_and_human(env)
@@ -103,7 +103,7 @@ def _estimate(statistic: Any, *groups: statistics.Scores) -> list[Any]:
 
 
 def _aggregates(scores: dict[str, Any], scale: str, colours: drawing.Colours) -> list[Plot | Table]:
-    rows = [
+    rows: list[Any] = [
         [
             label,
             *_estimate(statistics.iqm, x),
@@ -165,7 +165,8 @@ def _profiles(scores: dict[str, Any], scale: str, colours: drawing.Colours) -> P
 
 
 def _gains(final: Final, baseline: str, colours: drawing.Colours) -> list[Plot | Table]:
-    final = {env: group for env, group in final.items() if published.random_and_human(env)}
+    references = {env: x for env in final if (x := published.random_and_human(env))}
+    final = {env: final[env] for env in references}
     if not final:
         return []
     others = [label for label in next(iter(final.values())) if label != baseline]
@@ -175,8 +176,7 @@ def _gains(final: Final, baseline: str, colours: drawing.Colours) -> list[Plot |
     rows = []
     for panel, label in zip(axes, others, strict=True):
         gains = {
-            env: 100
-            * gain(group[label].mean(), group[baseline].mean(), *published.random_and_human(env))  # type: ignore[misc]
+            env: 100 * gain(group[label].mean(), group[baseline].mean(), *references[env])
             for env, group in final.items()
         }
         envs = sorted(gains, key=gains.__getitem__)

@@ -19,7 +19,7 @@ def values(results: Results, colours: drawing.Colours) -> Section:
     rows = []
     for panel, (env, group) in zip(axes, groups.items(), strict=True):
         for label, runs in group.items():
-            outcomes: list[Any] = [run.result for run in runs]
+            outcomes = [run.result for run in runs]
             measured = [x for x in outcomes if x["discounted_return"] is not None]
             max_q, v, truth = (
                 _mean([x[key] for x in measured or outcomes])
@@ -70,5 +70,5 @@ def _samples(runs: list[Any]) -> np.ndarray:
     return np.array([pair for run in runs for pair in run.result["value_samples"]])
 
 
-def _mean(numbers: list[float | None]) -> Any:
-    return None if None in numbers else float(np.mean(numbers))  # type: ignore[arg-type]
+def _mean(numbers: list[Any]) -> Any:
+    return None if None in numbers else float(np.mean(numbers))

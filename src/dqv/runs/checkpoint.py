@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import xxhash
 from jax import lax
@@ -67,13 +68,15 @@ class Checkpoints:
                     "the config.toml, environment and torso that it was made with."
                 )
             if name in arrays:
-                leaf = _placed(leaf, position, arrays[name]) if position else arrays[name]
+                leaf = (
+                    _placed(leaf, position, arrays[name]) if position else jnp.array(arrays[name])
+                )
             for start, digest in facts["blocks"].get(name, ()):
                 block = self._load_block(digest, leaf.dtype).reshape(-1, *facts["shapes"][name][1:])
                 leaf = _placed(leaf, (*position, start), block).block_until_ready()
             if _is_key(original):
                 leaf = jax.random.wrap_key_data(leaf, impl=jax.random.key_impl(original))
-            leaves.append(jax.numpy.array(leaf) if isinstance(leaf, np.ndarray) else leaf)
+            leaves.append(leaf)
         return jax.tree.structure(tree).unflatten(leaves)
 
     def keep_only(self, step: int | None) -> None:

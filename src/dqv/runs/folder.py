@@ -4,7 +4,7 @@ import contextlib
 import json
 import re
 import uuid
-from collections.abc import Iterator
+from collections.abc import Generator
 from pathlib import Path
 from typing import Any
 
@@ -70,7 +70,7 @@ class SeedFolder:
         return self.failure_file.read_text("utf-8").strip() if self.failure_file.exists() else None
 
     @contextlib.contextmanager
-    def locked(self, patience: float = 0) -> Iterator[None]:
+    def locked(self, patience: float = 0) -> Generator[None]:
         """Be the only writer. The system frees the lock if the process dies."""
         lock = filelock.FileLock(self.path / ".lock", thread_local=False)
         try:

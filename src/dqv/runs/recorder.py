@@ -3,7 +3,7 @@
 import contextlib
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Generator
 from typing import Any
 
 from dqv.config import Config
@@ -23,7 +23,7 @@ class Recorder:
         self._dashboards: list[Dashboard] = []
 
     @contextlib.contextmanager
-    def recording(self, config: Config, step: int) -> Iterator[None]:
+    def recording(self, config: Config, step: int) -> Generator[None]:
         """Wind the folder back to `step`, and keep its logs open."""
         folder = self.folder
         for stale in folder.result_file, folder.failure_file, *folder.path.glob(f".*{PARTIAL}"):

@@ -55,18 +55,19 @@ def best_cells(cells: list[Cell], tuning_seeds: list[int]) -> list[Cell] | None:
     best: dict[tuple[str, str], tuple[float, Cell]] = {}
     for cell in cells:
         scores = [_score(cell.seed_folder(seed)) for seed in tuning_seeds]
-        if None in scores:
+        if any(map(math.isnan, scores)):
             return None
-        key, score = (cell.label, cell.plan.config.env), statistics.fmean(scores)  # type: ignore[arg-type]
+        key, score = (cell.label, cell.plan.config.env), statistics.fmean(scores)
         if key not in best or score > best[key][0]:
             best[key] = score, cell
     return [cell for _, cell in best.values()]
 
 
-def _score(folder: SeedFolder) -> float | None:
+def _score(folder: SeedFolder) -> float:
+    """NaN while the run is still to come."""
     if result := folder.result():
         return result["mean_return"] if "mean_return" in result else -result["squared_error"]
-    return -math.inf if folder.failure() else None
+    return -math.inf if folder.failure() else math.nan
 
 
 def _check_task(task: str, config: Config) -> None:

@@ -86,5 +86,6 @@ def _work(pipe: multiprocessing.connection.Connection, threads: int, directory: 
 
 
 def _stop_with_parent() -> None:
-    multiprocessing.parent_process().join()  # type: ignore[union-attr]
-    os.kill(os.getpid(), signal.SIGTERM)
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os.kill(os.getpid(), signal.SIGTERM)

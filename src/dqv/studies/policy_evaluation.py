@@ -85,7 +85,7 @@ def _program(config: Config) -> Callable[[Model, Any, float], Array]:
             batch = Batch(observed(s), transition, observed(after))
             return learner.update(model, model.head, optimizer, batch, 1.0, rate)[:2]
 
-        def interval(carry: tuple[Model, Any], first: Array) -> tuple[tuple[Model, Any], Array]:
+        def interval(carry: tuple[Model, Any], first: Any) -> tuple[tuple[Model, Any], Array]:
             carry = lax.fori_loop(first, first + config.log_interval, update, carry)
             return carry, squared_error(carry[0])
 

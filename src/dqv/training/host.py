@@ -81,7 +81,7 @@ class HostDriver(Driver):
         acting_leaves = self._leaves[: self._programs.acting_leaf_count]
         clock = np.array([self.step, *begins.tolist()], np.int32)
         pushed, action = self._programs.act(acting_leaves, stack, observation, clock)
-        return Actor(pushed or stack, np.asarray(action))  # type: ignore[arg-type]
+        return Actor(pushed or stack, np.asarray(action))
 
     def _absorb_queue(self) -> None:
         if not self._queue:

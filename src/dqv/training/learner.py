@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jax import lax
 
@@ -48,7 +49,7 @@ class Learner:
 
         def estimates(tm1: Values, t: Values) -> Estimates:
             q_tm1, q_t = legal_only(tm1.q, batch.s_tm1.mask), legal_only(t.q, batch.s_t.mask)
-            return Estimates(q_tm1, tm1.v, tm1.advantage, q_t, t.v)  # type: ignore[arg-type]
+            return Estimates(q_tm1, tm1.v, tm1.advantage, q_t, t.v)
 
         values = head(before)
         targets = jax.vmap(self.rule)(
@@ -106,10 +107,10 @@ class Learner:
 
 def check_rule(rule: Rule, config: Config, num_actions: int) -> bool:
     """Refuse a rule that cannot work on this network. Returns whether it has a target for V."""
-    scalar = jax.ShapeDtypeStruct((), jnp.float32)
-    per_action = jax.ShapeDtypeStruct((num_actions,), jnp.float32)
-    transition = Transition(jax.ShapeDtypeStruct((), jnp.int32), scalar, scalar)  # type: ignore[arg-type]
-    full = Estimates(per_action, scalar, per_action, per_action, scalar)  # type: ignore[arg-type]
+    scalar: Any = np.float32(0)
+    per_action: Any = np.zeros(num_actions, np.float32)
+    transition = Transition(scalar.astype(np.int32), scalar, scalar)
+    full = Estimates(per_action, scalar, per_action, per_action, scalar)
     targets = jax.eval_shape(rule, transition, full, full)
     if not isinstance(targets, Targets) or any(x.shape for x in jax.tree.leaves(targets)):
         raise UsageError(
@@ -118,7 +119,7 @@ def check_rule(rule: Rule, config: Config, num_actions: int) -> bool:
         )
     learns_v = targets.v is not None
     if config.network == "single":
-        q_only = full._replace(v_tm1=None, advantage_tm1=None, v_t=None)  # type: ignore[arg-type]
+        q_only = full._replace(v_tm1=None, advantage_tm1=None, v_t=None)
         try:
             jax.eval_shape(rule, transition, q_only, q_only)
             needs_v = learns_v

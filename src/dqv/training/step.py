@@ -24,7 +24,7 @@ from dqv.replay import Replay, ReplayState
 from dqv.training import acting, schedules
 from dqv.training.learner import Learner, check_rule
 from dqv.training.tally import Tally
-from dqv.types import Array, Layout, Observation, Rule, TimeStep
+from dqv.types import Array, HostOrDevice, Layout, Observation, Rule, TimeStep
 
 T = TypeVar("T")
 
@@ -41,7 +41,7 @@ class State(NamedTuple):
 
 class Actor(NamedTuple):
     stack: acting.Stack
-    action: Array  # chosen, and not yet taken
+    action: HostOrDevice  # chosen, and not yet taken
 
 
 class Algorithm:
@@ -132,7 +132,7 @@ class Algorithm:
         """Move the frozen copy, and adopt the newest statistics without changing any value."""
         head = state.model.head
         moved = 1 - (1 - self.config.tau) ** refreshes.astype(jnp.float32)
-        frozen: Any = optax.incremental_update(head, state.frozen, moved)  # type: ignore[arg-type]
+        frozen = optax.incremental_update(head, state.frozen, moved)
         if self.config.normalize_rewards:
             # Outputs from before the first reward have no unit yet, so there is nothing to keep.
             old = state.model.scaling

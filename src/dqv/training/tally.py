@@ -40,7 +40,7 @@ class Tally(NamedTuple):
     def empty(cls, num_envs: int) -> "Tally":
         counters = jnp.zeros(3, jnp.uint32)
         sums = jnp.zeros((num_envs, 2)), jnp.zeros(3), jnp.zeros(4)
-        return cls(*sums, *counters, jnp.zeros(2, jnp.int32))  # type: ignore[call-arg]
+        return cls(*sums, *counters, jnp.zeros(2, jnp.int32))
 
     def after_step(self, timestep: TimeStep, step: Array) -> "Tally":
         gained = jnp.stack([timestep.reward, jnp.ones_like(timestep.reward)], axis=1)
