@@ -64,6 +64,9 @@ def test_flags_beat_the_file_and_the_file_beats_the_preset(command):
     )
     assert command("train --config a/seed-7/config.toml --out b")[0] == 0
     assert settings_of("b/seed-7") == first
+    assert (
+        "would change nothing" in command("train --config a/seed-7/config.toml --preset daley")[2]
+    )
 
 
 def test_a_saved_config_taken_back_with_another_agent_is_that_agent():
@@ -100,6 +103,9 @@ def test_keyword_arguments_reach_the_environment(command):
         ("train --env CartPole-v1 --torso nature", "needs images"),
         ("train --env CartPole-v1 --network single", "needs V"),
         ("train --env CartPole-v1 --env-kwargs colour=red", "Check env_kwargs"),
+        ("train --env gymnax:CartPole-v1 --env-kwargs colour=red", "Check env_kwargs"),
+        ("train --env CartPole-v1 --env-kwargs max_episode_steps=0", "above 0"),
+        ("train --env CartPole-v1 --rule toys:weights", "must take (transition"),
         ("train --env Pendulum-v1", "continuous"),
         ("train --env ALE/Pong-v5 --buffer-size 1e9", "would fit"),
         ("train --config missing.toml", "cannot read missing.toml"),

@@ -46,10 +46,24 @@ def test_encoding_equals_gymnasiums_flatten_and_survives_json(space):
     batched = batch_space(space, 3)
     batched.seed(0)
     batch = batched.sample()
-    expected = [spaces.flatten(space, x) for x in gymnasium.vector.utils.iterate(batched, batch)]
-    for version in space, from_json(to_json(space)):
+    loaded = from_json(to_json(space))
+    expected = [spaces.flatten(loaded, x) for x in gymnasium.vector.utils.iterate(batched, batch)]
+    for version in space, loaded:
         (part,) = Spaces(version, spaces.Discrete(2)).encode(batch)
         np.testing.assert_allclose(part.reshape(3, -1), np.array(expected, float), rtol=1e-6)
+
+
+def test_the_encoding_does_not_depend_on_orders_or_dtypes_that_may_vary():
+    pairs = [("a", spaces.Box(0, 9)), ("b", spaces.Text(1, charset="xy"))]
+    one = spaces.Dict([*pairs, ("c", spaces.MultiDiscrete([2], np.int32))])
+    other = spaces.Dict(
+        [("c", spaces.MultiDiscrete([2])), ("b", spaces.Text(1, charset="yx")), pairs[0]]
+    )
+    first, second = (Spaces(space, spaces.Discrete(2)) for space in (one, other))
+    first.check_matches(second, "other")
+    for version in first, second:
+        (part,) = version.encode({"a": [[7]], "b": ("y",), "c": np.array([[0]])})
+        assert part.tolist() == [[7, 1, 1, 0]]
 
 
 @pytest.mark.parametrize(

@@ -116,3 +116,23 @@ def test_the_scale_of_observations_and_rewards_changes_nothing():
     plain, scaled, x = trained(1, 1), trained(1024, 128), np.float32([0.1, -0.2, 0.05, 0.3])
     assert plain.q_values(x).min() > 2
     np.testing.assert_allclose(scaled.q_values(1024 * x), 128 * plain.q_values(x), rtol=1e-3)
+
+
+class Magnitude(gymnasium.Env):
+    """Pays for saying whether a number lies far from zero."""
+
+    observation_space, action_space = gymnasium.spaces.Box(-1, 1), gymnasium.spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.x = self.np_random.uniform(-1, 1, 1).astype(np.float32)
+        return self.x, {}
+
+    def step(self, action):
+        return self.x, float(action == (abs(self.x[0]) > 0.5)), True, False, {}
+
+
+def test_the_default_network_sees_the_size_of_its_input():
+    agent = dqv.Agent("dqn", Magnitude).learn(8_000)
+    actions, _ = agent.predict(np.array([[-0.8], [-0.2], [0.2], [0.8]]), deterministic=True)
+    assert actions.tolist() == [1, 0, 0, 1]

@@ -68,8 +68,8 @@ def test_tables_hold_numbers_worked_by_hand(tmp_path):
 def test_time_to_a_target_needs_ten_episodes_at_it(tmp_path):
     write_run(tmp_path, "dqn", "Env-v0", [40])  # five episodes each at 10, 20, 30 and 40
     (run,) = dqv.load_results(tmp_path).runs
-    assert first_reached(run, 10) == [200, 10, 2]
-    assert first_reached(run, 30) == [400, 20, 4]
+    assert first_reached(run, 10) == [200, 10, 1]
+    assert first_reached(run, 30) == [400, 20, 3]
     assert first_reached(run, 36) == [float("inf")] * 3
 
 

@@ -3,6 +3,7 @@
 import errno
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -227,3 +228,34 @@ def test_dashboards_get_the_metrics(tmp_path):
     assert events[-1].value == pytest.approx(agent.metrics[-1]["losses/td_loss"])
     (log,) = tmp_path.glob("seed-0/wandb/offline-run-*/*.wandb")
     assert b"losses/td_loss" in log.read_bytes()
+
+
+def test_a_run_whose_checkpoint_is_gone_is_not_started_over(tmp_path):
+    dqv.train("dqv", "CartPole-v1", out=tmp_path, total_timesteps=800, **MAPPED)
+    for result in tmp_path.glob("*/result.json"):
+        result.unlink()
+    shutil.rmtree(tmp_path / "seed-1/checkpoint")
+    with pytest.raises(dqv.UsageError, match="no checkpoint to go on from"):
+        dqv.resume(tmp_path)
+    assert checkpoint_steps(tmp_path) == [[800], []]
+
+
+def test_an_interrupted_extension_is_remembered_for_every_seed(tmp_path):
+    dqv.train("dqn", "toys:Counter-v0", out=tmp_path, total_timesteps=400, **RUN)
+    with pytest.raises(KeyboardInterrupt):
+        dqv.resume(tmp_path, 1_200, callback=lambda _: signal.raise_signal(signal.SIGINT))
+    assert [result["step"] for result in dqv.resume(tmp_path)] == [1_200, 1_200]
+
+
+def test_a_folder_with_the_users_own_config_is_no_run(tmp_path):
+    (tmp_path / "config.toml").write_text('env = "CartPole-v1"')
+    with pytest.raises(dqv.UsageError, match="holds no run"):
+        dqv.resume(tmp_path)
+
+
+def test_a_factory_that_is_passed_again_gets_its_saved_arguments(tmp_path):
+    dqv.Agent("dqn", HostCounter, env_kwargs={"poison_at": 2, "poison": "exception"}).save(
+        tmp_path / "m"
+    )
+    with pytest.raises(ZeroDivisionError):
+        dqv.Agent.load(tmp_path / "m", HostCounter).evaluate(1)

@@ -122,10 +122,11 @@ def test_policy_evaluation_converges_to_the_exact_q(command):
     Path("s.toml").write_text(
         'task = "policy-evaluation"\nagents = ["dueling"]\nenvs = ["dqv/Corridor5-v0"]\n'
         "seeds = [0]\n"
-        "[settings]\ntotal_timesteps = 30000\nlog_interval = 500\nlayer_norm = false\n"
+        "[settings]\ntotal_timesteps = 30000\nlog_interval = 500\ngamma = 0.9\n"
+        "learning_rate_decay_steps = 0\n"
     )
     assert command("study s.toml --out out")[0] == 0
     (run,) = dqv.load_results("out").runs
     errors = run.curve("eval/squared_error")[1]
-    assert errors[0] > 100 > 1 > errors[-1]
-    assert dqv.report("out", out="r.html")["squared-error"].rows[0][4] < 30_000
+    assert errors[-1] < errors[0] / 100
+    assert dqv.report("out", out="r.html")["squared-error"].rows[0][-1] == errors[-1]

@@ -15,7 +15,7 @@ from dqv.config import MAX_STEPS, Config, checked
 from dqv.envs.registry import find_source
 from dqv.envs.source import Source
 from dqv.errors import TrainingError, UsageError
-from dqv.launch import recorded_env, saved_plan, with_parts
+from dqv.launch import recorded_env, saved_env_kwargs, saved_plan, with_parts
 from dqv.plan import Plan, make_plan
 from dqv.policy import Policy
 from dqv.runs.folder import SeedFolder, check_is_free, seed_folders
@@ -77,6 +77,7 @@ class Agent:
         settings, plan = with_parts(trained.config, rule, torso), None
         if env is not None:
             source = source_for(trained, env)
+            settings["env_kwargs"] = saved_env_kwargs(trained.config, env)
             if source.fixed_num_envs:
                 settings |= {
                     "num_envs": source.fixed_num_envs,
@@ -279,8 +280,7 @@ def evaluation_config(config: Config, episodes: Any, settings: dict[str, Any]) -
 
 
 def source_for(trained: Trained, env: Any) -> Source:
-    own = isinstance(env, str) and env == trained.config.env
-    source = find_source(env, trained.config.env_kwargs if own else {})
+    source = find_source(env, saved_env_kwargs(trained.config, env))
     trained.spaces.check_matches(source.spaces, source.name)
     return source
 

@@ -13,6 +13,7 @@ from typing import Any
 
 from dqv import backend
 from dqv.config import Config, checked, checked_seeds
+from dqv.envs.source import Source
 from dqv.errors import UsageError
 from dqv.plan import Plan, make_plan
 from dqv.runs.folder import SeedFolder, check_is_free, seed_folders
@@ -83,7 +84,15 @@ def saved_plan(folder: SeedFolder, env: Any, eval_env: Any, rule: Any, torso: An
     config = folder.config()
     if env is None:
         env = recorded_env(config, folder.path)
-    return make_plan(env, with_parts(config, rule, torso), eval_env)
+    settings = with_parts(config, rule, torso) | {"env_kwargs": saved_env_kwargs(config, env)}
+    return make_plan(env, settings, eval_env)
+
+
+def saved_env_kwargs(config: Config, env: Any) -> dict[str, Any]:
+    """They belong to the saved id, or to the function that is passed again."""
+    name = env.name if isinstance(env, Source) else env
+    same = name.lower() == config.env.lower() if isinstance(name, str) else callable(env)
+    return config.env_kwargs if same else {}
 
 
 def with_parts(config: Config, rule: Any, torso: Any) -> dict[str, Any]:
@@ -130,6 +139,9 @@ def run_seeds(
         for folder in folders:
             stack.enter_context(folder.locked(patience))
         groups = _groups(plans, folders)
+        for plan, folder in zip(plans, folders, strict=True):
+            if folder.config() != plan.config:  # now, so that an interruption loses no new total
+                folder.write_config(plan.config)
         # On a CPU, a thread for each seed is as fast as mapping them, and uses every core.
         threads = plans[0].source.compiled and backend.on_cpu() and len(groups) > 1
         widest = max((len(members) for _, members in groups), default=1)
@@ -179,7 +191,7 @@ def _groups(
     alike = collections.defaultdict(list)
     for plan, folder in zip(plans, folders, strict=True):
         step = steps[plan.config.seed]
-        if not is_finished(plan.config, folder, step):
+        if not _is_finished(plan.config, folder, step):
             settings = plan.with_settings(seed=0).config
             alike[step, settings].append(Member(plan, Recorder(folder)))
     groups = []
@@ -189,7 +201,7 @@ def _groups(
     return groups
 
 
-def is_finished(config: Config, folder: SeedFolder, checkpoint_step: int | None) -> bool:
+def _is_finished(config: Config, folder: SeedFolder, checkpoint_step: int | None) -> bool:
     """Whether a seed has its result. Refuses to go on where that would lose what it has."""
     result, total = folder.result(), config.total_timesteps
     reached = max(checkpoint_step or 0, result["step"] if result else 0)
@@ -200,8 +212,7 @@ def is_finished(config: Config, folder: SeedFolder, checkpoint_step: int | None)
         )
     if result and result["step"] >= total:
         return True
-    unrepeatable = result or (folder.model_file.exists() and not config.checkpoints)
-    if checkpoint_step is None and unrepeatable:
+    if checkpoint_step is None and (result or folder.model_file.exists()):
         raise UsageError(
             f"{folder.path} has no checkpoint to go on from. Start a new run, or train its model "
             "further with dqv.Agent.load."

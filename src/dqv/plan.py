@@ -95,12 +95,17 @@ def override(lower: Mapping[str, Any], upper: Mapping[str, Any]) -> dict[str, An
     training the old agent's rule under the new name.
     """
     stale: set[str] = set()
+    is_saved = set(SETTINGS) - {"seed"} <= set(lower)
+    changed = {key for key in upper.keys() & lower if is_saved and upper[key] != lower[key]}
+    if "preset" in changed:
+        raise UsageError(
+            f"the config file spells out every setting, so the preset {upper['preset']} would "
+            "change nothing. Leave one of them out."
+        )
+    if "env" in changed:
+        stale |= {"env_kwargs", "eval_max_steps"}
     for key, table in ("agent", presets.AGENTS), ("replay", presets.REPLAYS):
-        if (
-            key in lower
-            and upper.get(key, lower[key]) != lower[key]
-            and set(SETTINGS) <= set(lower)
-        ):
+        if key in changed:
             stale |= {*table.get(lower[key], ()), *table.get(upper[key], ())}
     if "replay" in stale:
         stale |= set(presets.REPLAYS["rank"])

@@ -209,32 +209,35 @@ class Trainer:
         return evaluations
 
     def _save(self) -> None:
-        """Save models, then checkpoints. No old checkpoint goes until all new ones are whole."""
-        config, driver, step = self.config, self.driver, self.driver.step
-        self._note_faults(driver.tallies())
+        self._note_faults(self.driver.tallies())
         models = {index: self.trained(index) for index in self._living()}
         for index, trained in models.items():
             if not all(np.isfinite(x).all() for x in jax.tree.leaves(trained.model)):
-                self._fail(index, step, Fault.LOSS)
+                self._fail(index, self.driver.step, Fault.LOSS)
+        with self._writing():
+            try:
+                if self.config.checkpoints:
+                    self._checkpoint()
+            finally:  # last, so that a model without a checkpoint is never just a save cut short
+                for index, recorder in self._recorders():
+                    save_model(recorder.folder.model_file, models[index])
+        self._checkpointed_at = time.monotonic()
+
+    def _checkpoint(self) -> None:
+        """No old checkpoint goes until the new ones of all seeds are whole."""
+        driver, step = self.driver, self.driver.step
         seeds = [self.members[index].config.seed for index in self._living()]
         facts = {"seconds": self._elapsed(), "logged_step": self._logged_step, "seeds": seeds}
-        recorders = self._recorders()
-        with self._writing():
-            for index, recorder in recorders:
-                save_model(recorder.folder.model_file, models[index])
-            if not config.checkpoints:
-                return
-            stale = [(index, r) for index, r in recorders if r.checkpoint_step != step]
-            try:
-                for index, recorder in stale:
-                    recorder.checkpoint(step, driver.snapshot, driver.position(index), facts)
-            except OSError:
-                for _, recorder in reversed(stale):
-                    recorder.commit(recorder.checkpoint_step)
-                raise
+        stale = [(index, r) for index, r in self._recorders() if r.checkpoint_step != step]
+        try:
+            for index, recorder in stale:
+                recorder.checkpoint(step, driver.snapshot, driver.position(index), facts)
+        except OSError:
             for _, recorder in stale:
-                recorder.commit(step)
-        self._checkpointed_at = time.monotonic()
+                recorder.commit(recorder.checkpoint_step)
+            raise
+        for _, recorder in stale:
+            recorder.commit(step)
 
     def _conclude(self) -> None:
         if not (recorders := self._recorders()):

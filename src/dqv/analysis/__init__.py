@@ -1,1 +1,1 @@
-"""What an agent does and believes: evaluation, value bias, saliency, video and statistics."""
+"""What an agent does and believes: evaluation, value bias, saliency and video."""

@@ -1,9 +1,11 @@
 """From whatever names an environment to its source."""
 
+import contextlib
 import functools
 import importlib
 import importlib.util
 import sys
+from collections.abc import Generator
 from pathlib import Path
 from typing import Any
 
@@ -96,15 +98,24 @@ def _from_id(name: str, env_kwargs: dict[str, Any]) -> Source:
     if name in CLASSIC and not env_kwargs:  # keyword arguments are those of Gymnasium's original
         return gymnax_envs.classic_source(name)
     if env_id in gymnax_ids and (module == "gymnax" or env_id not in gymnasium.registry):
-        return gymnax_envs.GymnaxSource(name, *sys.modules["gymnax"].make(env_id, **env_kwargs))
-    return _from_gymnasium(name, env_id, env_kwargs)
-
-
-def _from_gymnasium(name: str, env_id: str, env_kwargs: dict[str, Any]) -> Source:
-    # A worker process has not seen the registration, so it gets the spec itself.
-    make = functools.partial(_make, gymnasium.spec(env_id), **env_kwargs)
-    try:
+        with _making(name):
+            made = sys.modules["gymnax"].make(env_id, **env_kwargs)
+        return gymnax_envs.GymnaxSource(name, *made)
+    limit = env_kwargs.get("max_episode_steps", 1)
+    if not isinstance(limit, int) or not (limit > 0 or limit == -1):
+        raise UsageError(f"max_episode_steps must be a whole number above 0, not {limit!r}.")
+    with _making(name):
+        # A worker process has not seen the registration, so it gets the spec itself.
+        make = functools.partial(_make, gymnasium.spec(env_id), **env_kwargs)
         probe = make()
+    return FactorySource(name, make, probe, has_id=True)
+
+
+@contextlib.contextmanager
+def _making(name: str) -> Generator[None]:
+    """A missing package or a wrong keyword is bad input. Other errors keep their traceback."""
+    try:
+        yield
     except gymnasium.error.Error as error:
         raise UsageError(f"cannot make {name}: {error}") from None
     except TypeError as error:
@@ -112,7 +123,6 @@ def _from_gymnasium(name: str, env_id: str, env_kwargs: dict[str, Any]) -> Sourc
             raise
         cause = str(error).partition(" was raised from")[0]
         raise UsageError(f"cannot make {name}: {cause}. Check env_kwargs.") from None
-    return FactorySource(name, make, probe, has_id=True)
 
 
 def _make(spec: gymnasium.envs.registration.EnvSpec, **env_kwargs: Any) -> gymnasium.Env:

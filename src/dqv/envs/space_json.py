@@ -1,4 +1,7 @@
-"""Gymnasium's spaces as JSON, so that a model file needs no pickle."""
+"""Gymnasium's spaces as JSON, so that a model file needs no pickle.
+
+Keys and characters are sorted. Their order decides the encoding, and can differ between processes.
+"""
 
 from typing import Any
 
@@ -23,9 +26,12 @@ def to_json(space: spaces.Space) -> dict[str, Any]:
             return {"type": "MultiBinary", "n": np.asarray(space.n).tolist()}
         case spaces.Text():
             lengths = {"min": space.min_length, "max": space.max_length}
-            return {"type": "Text", "characters": "".join(space.character_list), **lengths}
+            return {"type": "Text", "characters": "".join(sorted(space.character_set)), **lengths}
         case spaces.Dict():
-            return {"type": "Dict", "items": [[key, to_json(s)] for key, s in space.items()]}
+            return {
+                "type": "Dict",
+                "items": [[key, to_json(space[key])] for key in sorted(space.keys(), key=str)],
+            }
         case spaces.Tuple() | spaces.OneOf():
             kind = "Tuple" if isinstance(space, spaces.Tuple) else "OneOf"
             return {"type": kind, "items": [to_json(s) for s in space.spaces]}

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from dqv.envs.space_json import from_json, to_json
 from dqv.errors import UsageError
 from dqv.types import HostOrDevice, Layout, Part
 
@@ -79,13 +80,15 @@ def pick(observation: Any, path: Path) -> Any:
 
 def _leaves(space: spaces.Space, path: Path = ()) -> Iterator[tuple[Path, Any]]:
     if isinstance(space, spaces.Dict | spaces.Tuple):
-        children = space.items() if isinstance(space, spaces.Dict) else enumerate(space)
-        for key, child in children:
-            yield from _leaves(child, (*path, key))
+        keys: Any = (
+            sorted(space.keys(), key=str) if isinstance(space, spaces.Dict) else range(len(space))
+        )
+        for key in keys:
+            yield from _leaves(space[key], (*path, key))
     elif isinstance(space, (spaces.Box, spaces.Text, *_INDICATOR_SPACES)) or (
         isinstance(space, spaces.OneOf) and space.is_np_flattenable
     ):
-        yield path, space
+        yield path, from_json(to_json(space))  # exactly as a loaded model will see it
     else:
         raise UsageError(
             f"the observation space {space} has no fixed size. Pad it to a Box with "

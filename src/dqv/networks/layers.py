@@ -47,19 +47,22 @@ class Hidden(eqx.Module):
 
     weight: Array
     bias: Array
-    gain: HostOrDevice | None
+    gain: HostOrDevice  # these two are None without the norm
+    shift: HostOrDevice
 
     def __init__(
         self, inputs: int, outputs: int, layer_norm: bool, rng: np.random.Generator
     ) -> None:
         self.weight, self.bias = _initial((outputs, inputs), inputs, outputs, rng)
         self.gain = np.ones(outputs, np.float32) if layer_norm else None
+        self.shift = np.zeros(outputs, np.float32) if layer_norm else None
 
     def __call__(self, x: Array) -> Array:
-        y = linear(x.reshape(len(x), -1), self.weight.astype(x.dtype))
+        # The bias comes before the norm, which would otherwise hide the size of the input.
+        y = linear(x.reshape(len(x), -1), self.weight.astype(x.dtype)) + self.bias.astype(x.dtype)
         if self.gain is not None:
-            y = (jax.nn.standardize(y.astype(jnp.float32)) * self.gain).astype(x.dtype)
-        return _relu(y + self.bias.astype(x.dtype))
+            y = (jax.nn.standardize(y.astype(jnp.float32)) * self.gain + self.shift).astype(x.dtype)
+        return _relu(y)
 
 
 class Output(eqx.Module):

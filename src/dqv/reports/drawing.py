@@ -63,6 +63,15 @@ def panels(
     return figure, axes
 
 
+def resize(figure: Figure, label_width: float, height: float) -> None:
+    """Fit a lone panel of this height, in inches, beside labels of this width."""
+    width = 4.5
+    whole = label_width + width + 0.2, height + 0.85
+    figure.set_size_inches(whole)
+    (axes,) = figure.axes
+    axes.set_position((label_width / whole[0], 0.5 / whole[1], width / whole[0], height / whole[1]))
+
+
 def band(axes: Axes, x: np.ndarray, estimate: np.ndarray, colour: str) -> None:
     """A line and its interval, from rows: value, low, high."""
     axes.plot(x, estimate[0], color=colour, linewidth=1.4, marker="o" if len(x) == 1 else "")

@@ -9,14 +9,14 @@ from dqv.reports.blocks import Plot, Section, Table
 from dqv.reports.results import Results, Run
 
 _RETURN = "charts/episodic_return"
-_AXES = {"step": "steps", "episodes": "episodes", "seconds": "seconds"}
+_AXES = {"step": "steps", "episodes": "episodes", "training_seconds": "seconds"}
 _EPISODES_AT_TARGET = 10
 _SOLVED = {"cartpole-v1": 475, "acrobot-v1": -100, "mountaincar-v0": -110, "lunarlander-v3": 200}
 
 
 def learning(results: Results, colours: drawing.Colours) -> Section:
     groups = {
-        env: {label: [run for run in runs if not run.failure] for label, runs in group.items()}
+        env: {label: _comparable(runs) for label, runs in group.items()}
         for env, group in results.groups().items()
         if any(_RETURN in run.metrics for runs in group.values() for run in runs)
     }
@@ -34,9 +34,14 @@ def learning(results: Results, colours: drawing.Colours) -> Section:
         caption = (
             f"Return while training, against {unit}: the mean over seeds and its 95% interval."
         )
-        caption += " Time includes compiling and evaluating." * (key == "seconds")
+        caption += " Time counts from the first metrics, after start-up." * (unit == "seconds")
         blocks.append(Plot(f"return-by-{unit}", caption, figure))
     return Section("Learning", [*blocks, _time_to_target(results, list(groups))])
+
+
+def _comparable(runs: list[Run]) -> list[Run]:
+    """A mean curve ends with its shortest seed, so one that is under way must not cut it short."""
+    return [run for run in runs if run.result] or [run for run in runs if not run.failure]
 
 
 def first_reached(run: Run, target: float) -> list[float]:

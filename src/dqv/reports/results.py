@@ -12,7 +12,7 @@ import numpy as np
 from dqv.config import Config
 from dqv.errors import UsageError, unknown
 from dqv.runs.files import FORMAT, damaged
-from dqv.runs.folder import STUDY_FILE, SeedFolder, seed_folders
+from dqv.runs.folder import STUDY_FILE, SeedFolder, is_seed_folder, seed_folders
 
 # Runs that differ only in these are seeds of the same thing.
 _INCIDENTAL = (
@@ -114,11 +114,7 @@ def load_results(*paths: str | Path) -> Results:
 
 
 def _found_in(path: Path, depth: int = 3) -> list[Path]:
-    if (
-        any(path.glob(STUDY_FILE))
-        or any(path.glob("seed-*/config.toml"))
-        or any(path.glob("config.toml"))
-    ):
+    if any(path.glob(STUDY_FILE)) or any(path.glob("seed-*/config.toml")) or is_seed_folder(path):
         return [path.resolve()]
     inside = sorted(path.glob("*/")) if depth else []
     found = [run for child in inside for run in _found_in(child, depth - 1)]
@@ -156,6 +152,8 @@ def _read(folder: SeedFolder, agent: str = "", point: str = "") -> Run:
     config, rows = folder.config(), folder.metrics()
     tags = set().union(*rows)
     metrics = {tag: np.array([row.get(tag, np.nan) for row in rows], float) for tag in tags}
+    if "seconds" in metrics:  # only the first seed of a kind has to compile, so that is left out
+        metrics["training_seconds"] = metrics["seconds"] - metrics["seconds"][0]
     return Run(
         agent or config.agent,
         point,

@@ -61,7 +61,8 @@ def comparison(results: Results, colours: drawing.Colours) -> Section:
         return Section("Comparison", [], warnings * (len(labels) > 1))
     scaled, scale = normalized(shared)
     scores = {label: [group[label] for group in scaled.values()] for label in labels}
-    baseline = results.baseline if results.baseline in labels else labels[0]
+    named = [run.label for run in results.runs if results.baseline in (run.label, run.agent)]
+    baseline = next((label for label in named if label in labels), labels[0])
     blocks = [
         *_aggregates(scores, scale, colours),
         _improvement(scores, baseline),
@@ -112,9 +113,7 @@ def _aggregates(scores: dict[str, Any], scale: str, colours: drawing.Colours) ->
         ]
         for label, x in scores.items()
     ]
-    figure, (axes,) = drawing.panels(
-        ["Interquartile mean"], scale, "", {x: colours[x] for x in scores}
-    )
+    figure, (axes,) = drawing.panels(["Interquartile mean"], scale, "", {})
     for place, (label, value, low, high, *_) in enumerate(rows):
         if low is not None:
             axes.plot(
@@ -126,7 +125,9 @@ def _aggregates(scores: dict[str, Any], scale: str, colours: drawing.Colours) ->
                 solid_capstyle="butt",
             )
         axes.plot(value, -place, "o", color=colours[label])
-    axes.set(yticks=[], ylim=(0.5 - len(rows), 0.5))
+    axes.set_yticks(-np.arange(len(rows)), list(scores))
+    axes.set_ylim(0.5 - len(rows), 0.5)
+    drawing.resize(figure, 0.3 + 0.075 * max(map(len, scores)), 0.3 * len(rows) + 0.3)
     caption = f"Over all environments, in {scale}, with 95% stratified bootstrap intervals."
     columns = ["agent", "IQM", "95% low", "95% high", "mean", "median"]
     return [Plot("iqm", caption, figure), Table("aggregates", caption, columns, rows)]

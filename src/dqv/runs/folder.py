@@ -18,6 +18,10 @@ from dqv.runs.files import PARTIAL, damaged, write_atomically
 STUDY_FILE = "study.json"
 
 
+class FolderInUseError(UsageError):
+    pass
+
+
 class SeedFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -76,7 +80,7 @@ class SeedFolder:
         try:
             lock.acquire(timeout=patience)
         except filelock.Timeout:
-            raise UsageError(
+            raise FolderInUseError(
                 f"another process is writing {self.path}. Wait for it to end, or stop it."
             ) from None
         try:
@@ -94,11 +98,17 @@ class SeedFolder:
 
 def seed_folders(path: Path) -> list[SeedFolder]:
     """The seeds of a run, in order, or the one seed that `path` is."""
-    if (path / "config.toml").is_file() and not _seeds_in(path):
+    if is_seed_folder(path):
         return [SeedFolder(path)]
     if not (seeds := _seeds_in(path)):
         raise UsageError(f"{path} holds no run. Give the folder that `dqv train --out` made.")
     return [SeedFolder(seed) for seed in seeds]
+
+
+def is_seed_folder(path: Path) -> bool:
+    """A config.toml alone may be the user's own file."""
+    is_ours = path.resolve().name.startswith("seed-") or any(path.glob("metrics.jsonl"))
+    return is_ours and any(path.glob("config.toml"))
 
 
 def check_is_free(run: Path, for_study: bool = False) -> None:

@@ -26,7 +26,7 @@ def stop_requests() -> Generator[threading.Event]:
     before = {number: signal.signal(number, request) for number in numbers}
     try:
         yield stop
-    except Exception:
+    except (EOFError, ConnectionError):
         if not received:  # otherwise the signal also ended the environments' worker processes
             raise
     finally:

@@ -79,6 +79,13 @@ def _check_task(task: str, config: Config) -> None:
         raise UsageError(
             f"policy evaluation needs a single or dueling network on {', '.join(corridor.IDS)}."
         )
+    if task != CONTROL and (
+        config.learning_rate_decay_steps or config.value_learning_rate != config.learning_rate
+    ):
+        raise UsageError(
+            "policy evaluation has one constant rate. Set learning_rate_decay_steps = 0, and leave "
+            "value_learning_rate out."
+        )
 
 
 def _fingerprint(plan: Plan, task: str, label: str) -> str:

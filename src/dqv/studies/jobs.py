@@ -13,7 +13,7 @@ from dqv.errors import TrainingError, UsageError
 from dqv.launch import run_seeds
 from dqv.plan import make_plan
 from dqv.runs.files import write_atomically
-from dqv.runs.folder import SeedFolder
+from dqv.runs.folder import FolderInUseError, SeedFolder
 from dqv.studies.policy_evaluation import evaluate_policy
 from dqv.studies.study_file import CONTROL
 
@@ -75,8 +75,11 @@ def run_job(job: Job, patience: float = 0) -> str | None:
         elif plans:
             run_seeds(plans, folders, None, False, started, patience)
         job.tidy()
-    except (UsageError, TrainingError) as error:
-        return str(error)  # not the run's own fault: a lock, the memory or the disk
+    except (FolderInUseError, TrainingError) as error:
+        return str(error)  # the folder is someone else's, or its disk takes no writes
+    except UsageError as error:
+        job.record_failure(str(error))
+        return str(error)
     except Exception as error:
         job.record_failure(traceback.format_exc())
         return f"{type(error).__name__}: {error} (traceback in {job.folders[0].failure_file})"

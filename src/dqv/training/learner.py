@@ -1,5 +1,6 @@
 """The one learner: any rule's targets become a loss, and the loss an update."""
 
+import inspect
 import operator
 from typing import Any, NamedTuple
 
@@ -111,6 +112,12 @@ def check_rule(rule: Rule, config: Config, num_actions: int) -> bool:
     per_action: Any = np.zeros(num_actions, np.float32)
     transition = Transition(scalar.astype(np.int32), scalar, scalar)
     full = Estimates(per_action, scalar, per_action, per_action, scalar)
+    try:
+        inspect.signature(rule).bind(transition, full, full)
+    except TypeError:
+        raise UsageError(
+            f"the rule {config.rule} must take (transition, online, frozen)."
+        ) from None
     targets = jax.eval_shape(rule, transition, full, full)
     if not isinstance(targets, Targets) or any(x.shape for x in jax.tree.leaves(targets)):
         raise UsageError(
