@@ -42,7 +42,7 @@ def relative_times(title: str, env: str, window: int, variants: dict[str, dict[s
 def priorities() -> None:
     # MinAtar's replay is filled first. Pong's would take minutes, and its windows span a reranking.
     for env, window, warm_up in (BREAKOUT, 32_000, 1_000_000), (PONG, 8_000, 64):
-        for kind in "proportional", "rank":
+        for kind in "rank", "proportional":
             shared = {"buffer_size": 1_000_000, "learning_starts": warm_up}
             relative_times(
                 env, env, window, {x: {**shared, "replay": x} for x in ("uniform", kind)}

@@ -1,4 +1,5 @@
 import sys
+import weakref
 
 import equinox as eqx
 import gymnasium
@@ -170,3 +171,10 @@ def test_a_name_in_a_model_file_is_never_imported(tmp_path, command):
     with pytest.raises(dqv.UsageError):
         dqv.Agent.load(path, HostCounter)
     assert "planted" not in sys.modules
+
+
+def test_a_dropped_agent_frees_its_replay_at_once():
+    agent = dqv.Agent("dqv", "CartPole-v1", **SMALL).learn(100)
+    driver = weakref.ref(agent._trainer.driver)
+    del agent
+    assert driver() is None

@@ -86,7 +86,7 @@ class Trainer:
         self._checkpointed_at, self._asked_to_stop = time.monotonic(), False
         self._speed_mark = self.driver.step, time.monotonic()
         with contextlib.ExitStack() as stack:
-            stack.callback(self._stop_clock)
+            stack.callback(self._wind_down)
             with self._writing():
                 for index, recorder in self._recorders():
                     config = self.members[index].config
@@ -269,8 +269,9 @@ class Trainer:
     def _elapsed(self) -> float:
         return self._seconds + time.monotonic() - self._started
 
-    def _stop_clock(self) -> None:
+    def _wind_down(self) -> None:
         self._seconds = self._elapsed()
+        self._callback = None  # it refers to the agent; the cycle would keep a dropped replay alive
 
     def _show(self, status: str, always: bool = False) -> None:
         show(self._progress, self.members, self.driver.step, status, always)
