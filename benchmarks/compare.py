@@ -71,8 +71,8 @@ GPU_CASES: dict[str, Sides] = {
         "dqv's DQV": _side("dqv", _GPU_PONG, 38_400, agent="dqv"),
     },
     "gpu-minatar": {
-        "dqv": _side("dqv", _GPU_MINATAR, 192_000),
-        "rejax": _side("rejax", _GPU_MINATAR, 16_000),
+        "dqv": _side("dqv", _GPU_MINATAR, 64_000),
+        "rejax": _side("rejax", _GPU_MINATAR, 6_400),
     },
 }
 

@@ -18,7 +18,7 @@ OBSERVATIONS = np.random.default_rng(0).normal(size=(5, 4))
 
 @pytest.fixture(scope="module")
 def agent():
-    return dqv.Agent("dqv", "CartPole-v1", **SMALL).learn(600)
+    return dqv.Agent("dqv", "CartPole-v1", **SMALL).learn(640)
 
 
 @pytest.fixture
@@ -43,8 +43,8 @@ def test_an_observation_of_the_wrong_shape_is_refused(agent):
 
 
 def test_a_second_learn_trains_that_much_more(agent):
-    twice = dqv.Agent("dqv", "CartPole-v1", **SMALL).learn(252).learn(348)
-    assert twice.num_timesteps == 600
+    twice = dqv.Agent("dqv", "CartPole-v1", **SMALL).learn(256).learn(384)
+    assert twice.num_timesteps == 640
     np.testing.assert_array_equal(agent_weights(twice), agent_weights(agent))
 
 
@@ -56,7 +56,7 @@ def test_a_callback_sees_metrics_and_can_stop_the_run():
         return row["step"] < 400
 
     agent.learn(10_000, callback)
-    assert seen == [(200, 200, True), (400, 400, True)]
+    assert seen == [(208, 208, True), (400, 400, True)]
     assert agent.num_timesteps == 400
 
 

@@ -25,11 +25,11 @@ def settings_of(run):
 def test_train_resume_eval_and_watch(command):
     code, out, progress = command(f"{TRAIN} --seeds 3 4 --out run")
     assert (code, "2 seeds: mean" in out, "seed 3  400/400" in progress) == (0, True, True)
-    assert command("resume run --total-timesteps 6e2")[0] == 0
+    assert command("resume run --total-timesteps 8e2")[0] == 0
     rows = [json.loads(line) for line in command("eval run --episodes 3 --json")[1].splitlines()]
     assert [(row["seed"], row["step"], len(row["lengths"])) for row in rows] == [
-        (3, 600, 3),
-        (4, 600, 3),
+        (3, 800, 3),
+        (4, 800, 3),
     ]
     assert rows[0]["mean_return"] == pytest.approx(sum(rows[0]["returns"]) / 3)
     assert command("watch run --video films/a.MP4 --eval-max-steps 6")[0] == 0

@@ -46,7 +46,7 @@ def test_every_stored_step_counts_up_by_one(make):
 
 
 def test_a_resume_marks_the_break_in_open_episodes(tmp_path):
-    settings = {**SMALL, "n_steps": 1, "exploration_final_eps": 1}
+    settings = {**SMALL, "n_steps": 1, "exploration_final_eps": 1, "num_envs": 4}
     dqv.Agent("dqn", HostCounter, out=tmp_path, **settings).learn(200)
     for _ in range(5):
         agent = dqv.Agent.resume(tmp_path, HostCounter).learn(28)
@@ -109,7 +109,7 @@ def test_ranks_are_not_recounted_at_every_update():
 
 def test_a_soft_refresh_moves_the_frozen_copy_by_tau_each_period():
     settings = {**SMALL, "tau": 0.1, "target_update_interval": 2, "normalize_rewards": False}
-    agent = dqv.Agent("dqn", CompiledCounter(), **settings).learn(100)
+    agent = dqv.Agent("dqn", CompiledCounter(), **settings, num_envs=4).learn(100)
     driver = agent._trainer.driver
     frozen, online = weights(driver.state.frozen), weights(driver.state.model.head)
     agent.learn(4)
@@ -134,7 +134,7 @@ def test_neighbouring_seeds_share_no_environment():
         return {tuple(frame.tolist()) for frame in frames[0]}
 
     for env in "CartPole-v1", "gymnasium:CartPole-v1":
-        assert len(first_observations(env, 0) | first_observations(env, 1)) == 8
+        assert len(first_observations(env, 0) | first_observations(env, 1)) == 2 * 16
 
 
 @pytest.mark.parametrize("replay", ["rank", "proportional"])

@@ -57,7 +57,7 @@ def test_each_rule_reaches_its_own_fixed_point(env, name, q, v):
     ],
 )
 def test_other_networks_and_replays_reach_their_rules_fixed_point(name, env, q, v):
-    agent = dqv.Agent(name, env, **RANDOM_BEHAVIOUR).learn(48_000)
+    agent = dqv.Agent(name, env, **RANDOM_BEHAVIOUR).learn(96_000)
     np.testing.assert_allclose(agent.q_values(0), q, atol=0.04)
     assert agent.state_value(0) == pytest.approx(v, abs=0.04)
 

@@ -45,8 +45,11 @@ def policy_errors(results: Results, _: drawing.Colours) -> Section:
                 float(np.median(errors[:, -1])),
             ]
         )
+    # One scale for all, which a rate that diverges must not stretch.
+    lowest = min(np.median([run.curve(_ERROR)[1] for run in runs], axis=0).min() for runs in groups)
+    highest = max(runs[0].curve(_ERROR)[1][0] for runs in groups)
     for panel in axes:
-        panel.set(yscale="log", ylim=(1e-3, 2e3))
+        panel.set(yscale="log", ylim=(max(lowest, 1e-6) / 2, 3 * highest))
         panel.title.set_fontsize(8)
         panel.minorticks_off()
         panel.xaxis.set_major_formatter(EngFormatter(sep=""))
