@@ -13,7 +13,7 @@ import psutil
 def prepare() -> None:
     """Set JAX up before its first use. Whatever the user has set stays."""
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # runs can share a card
-    if jax.config.jax_compilation_cache_dir is None:
+    if jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", platformdirs.user_cache_dir("dqv"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
 

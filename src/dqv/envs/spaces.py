@@ -137,4 +137,4 @@ def _flattened(space: spaces.Space, batch: Any, xp: Any, leading_axes: int) -> H
     items = [batch]
     for _ in range(leading_axes):
         items = [item for group in items for item in group]
-    return np.stack([spaces.flatten(space, item) for item in items])
+    return np.array([spaces.flatten(space, item) for item in items])

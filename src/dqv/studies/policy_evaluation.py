@@ -44,7 +44,7 @@ def evaluate_policy(plans: Sequence[Plan], folders: Sequence[SeedFolder]) -> Non
         shared = dataclasses.replace(config, seed=0, learning_rate=1.0, value_learning_rate=1.0)
         errors = np.asarray(_program(shared)(model, np.uint32(config.seed), config.learning_rate))
         # A rate that diverges is a result of the sweep, which JSON must be able to hold.
-        errors = np.nan_to_num(errors, nan=np.finfo(np.float32).max).tolist()
+        errors = np.nan_to_num(errors, nan=float(np.finfo(np.float32).max)).tolist()
         rows = [
             {"step": i * config.log_interval, "eval/squared_error": x} for i, x in enumerate(errors)
         ]
