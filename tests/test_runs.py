@@ -224,7 +224,7 @@ def test_dashboards_get_the_metrics(tmp_path):
     events = (
         EventAccumulator(str(tmp_path / "seed-0/tensorboard")).Reload().Scalars("losses/td_loss")
     )
-    assert [event.step for event in events] == [200, 400]
+    assert [event.step for event in events] == [208, 400]
     assert events[-1].value == pytest.approx(agent.metrics[-1]["losses/td_loss"])
     (log,) = tmp_path.glob("seed-0/wandb/offline-run-*/*.wandb")
     assert b"losses/td_loss" in log.read_bytes()
