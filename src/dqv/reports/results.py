@@ -137,7 +137,7 @@ def _add_study(results: Results, path: Path) -> None:
     for cell in index["cells"]:
         point = ", ".join(f"{key}={value}" for key, value in cell["point"].items())
         for seed in cell["seeds"] + cell["tuning_seeds"]:
-            folder = SeedFolder(path / cell["folder"] / f"seed-{seed}")
+            folder = SeedFolder.of(path / cell["folder"], seed)
             if not folder.config_file.exists():
                 results.not_started += 1
             elif seed in cell["tuning_seeds"]:

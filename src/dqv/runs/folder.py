@@ -34,21 +34,25 @@ class SeedFolder:
         self.checkpoint_folder = path / "checkpoint"
 
     @classmethod
+    def of(cls, run: Path, seed: int) -> "SeedFolder":
+        return cls(run / f"seed-{seed}")
+
+    @classmethod
     def create(cls, run: Path, config: Config) -> "SeedFolder":
         """Make the folder with its settings already in it. One that exists is never touched."""
-        draft, path = cls(run / f".{uuid.uuid4().hex}{PARTIAL}"), run / f"seed-{config.seed}"
+        draft, folder = cls(run / f".{uuid.uuid4().hex}{PARTIAL}"), cls.of(run, config.seed)
         try:
             draft.path.mkdir(parents=True)
         except OSError as error:
             raise UsageError(f"cannot write to {run}: {error.strerror}. Choose another.") from None
         draft.write_config(config)
         try:
-            draft.path.rename(path)
+            draft.path.rename(folder.path)
         except OSError:
             draft.config_file.unlink()
             draft.path.rmdir()
             raise _taken(run) from None
-        return cls(path)
+        return folder
 
     def write_config(self, config: Config) -> None:
         write_atomically(self.config_file, tomli_w.dumps(config.to_dict()).encode())

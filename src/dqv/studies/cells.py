@@ -28,8 +28,12 @@ class Cell:
     plan: Plan
     folder: Path  # an ordinary run folder
 
+    @property
+    def title(self) -> str:
+        return " ".join([self.label, *(f"{key}={value}" for key, value in self.point.items())])
+
     def seed_folder(self, seed: int) -> SeedFolder:
-        return SeedFolder(self.folder / f"seed-{seed}")
+        return SeedFolder.of(self.folder, seed)
 
 
 def make_cells(study: Study, out: Path) -> list[Cell]:

@@ -34,9 +34,10 @@ def dry_run(study: Study, cells: list[Cell], workers: int | None) -> str:
         plan = cell.plan
         left = sum(not cell.seed_folder(seed).result_file.exists() for seed in seeds)
         seconds, disk = _seconds(plan, study.task), _kept_bytes(plan, study)
-        name = " ".join([cell.label, *(f"{key}={value}" for key, value in cell.point.items())])
         sizes = f"{_size(memory_bytes(plan, 1)):>10}{_size(disk):>10}"
-        lines.append(f"{plan.config.env:31} {name:43} {left:7}{sizes}{_duration(seconds):>20}")
+        lines.append(
+            f"{plan.config.env:31} {cell.title:43} {left:7}{sizes}{_duration(seconds):>20}"
+        )
         # Each grid point is as likely as any other to be the one that runs on the fresh seeds.
         count = left + bool(study.tuning_seeds) * len(study.seeds) / len(study.grid)
         runs += count

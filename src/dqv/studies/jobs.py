@@ -31,7 +31,7 @@ class Job:
 
     @property
     def folders(self) -> list[SeedFolder]:
-        return [SeedFolder(self.folder / f"seed-{seed}") for seed in self.seeds]
+        return [SeedFolder.of(self.folder, seed) for seed in self.seeds]
 
     def is_finished(self) -> bool:
         return all(folder.result_file.exists() for folder in self.folders)

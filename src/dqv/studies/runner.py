@@ -122,9 +122,8 @@ def _jobs(design: Study, cell: Cell, seeds: list[int], on_gpu: bool) -> Iterator
         width = config.mapped_seeds or (len(seeds) if on_gpu else 1)
     for first in range(0, len(seeds), width):
         some = tuple(seeds[first : first + width])
-        point = "".join(f" {key}={value}" for key, value in cell.point.items())
         yield Job(
-            title=f"{cell.label}{point} on {config.env}, seed {' '.join(map(str, some))}",
+            title=f"{cell.title} on {config.env}, seed {' '.join(map(str, some))}",
             task=design.task,
             settings=config.to_dict(),
             seeds=some,
