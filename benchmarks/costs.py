@@ -1,6 +1,7 @@
-"""What dqv's own features cost: priorities, buffer size, checkpoints, start-up and prediction."""
+"""What dqv's own features cost: agents, replays, sizes, playing, checkpoints and start-up."""
 
 import argparse
+import functools
 import resource
 import statistics
 import subprocess
@@ -51,8 +52,8 @@ def priorities() -> None:
 
 def buffer_size() -> None:
     for env, window in ("CartPole-v1", 40_000), (BREAKOUT, 16_000):
-        sizes = {f"buffer {n:,}": {"buffer_size": n, "learning_starts": n} for n in (10**5, 10**6)}
-        relative_times(env, env, window, sizes)
+        full = {f"buffer {n:,}": {"buffer_size": n, "learning_starts": n} for n in (10**5, 10**6)}
+        relative_times(env, env, window, full)
 
 
 def agents() -> None:
@@ -60,6 +61,39 @@ def agents() -> None:
 
     for env, window in (BREAKOUT, 4_800), (PONG, 480):
         relative_times(env, env, window, {x: {"agent": x, "learning_starts": 64} for x in AGENTS})
+
+
+def sizes() -> None:
+    """One setting at a time, away from the defaults."""
+    changes = {
+        ("CartPole-v1", 9_600): {
+            "hidden_sizes": [(16, 16), (512, 512)],
+            "batch_size": [16, 1_024],
+            "num_envs": [1, 960],
+        },
+        (BREAKOUT, 3_840): {"hidden_sizes": [1_024], "batch_size": [256], "num_envs": [1, 256]},
+        (PONG, 960): {"hidden_sizes": [1_024], "batch_size": [256], "num_envs": [1, 32]},
+    }
+    for (env, window), settings in changes.items():
+        variants = {"default": {}} | {
+            f"{name} {value}": {name: value} for name in settings for value in settings[name]
+        }
+        relative_times(
+            env, env, window, {x: {**v, "learning_starts": 64} for x, v in variants.items()}
+        )
+
+
+def playing() -> None:
+    """Evaluation and video, after the first call has compiled them."""
+    for env in "CartPole-v1", "gymnasium:CartPole-v1", BREAKOUT, PONG:
+        agent = dqv.Agent("dqv", env, eval_eps=1, eval_max_steps=300)
+        steps = sum(agent.evaluate(30).lengths)
+        print(f"{env}, evaluation: {steps / seconds(lambda a=agent: a.evaluate(30)):,.0f} steps/s")
+    with tempfile.TemporaryDirectory() as folder:
+        for saliency in False, True:
+            film = functools.partial(agent.watch, Path(folder, "film.mp4"), saliency=saliency)
+            film(eval_max_steps=2)
+            print(f"{env}, video, {saliency=}: {300 / seconds(film):,.0f} frames/s")
 
 
 def checkpoints() -> None:
@@ -115,10 +149,10 @@ def checkpoints() -> None:
 
 def memory() -> None:
     """Resident memory over a run ten times the default length, with evaluation and checkpoints."""
-    sizes = {}
+    resident = {}
 
     def note(row: dict[str, Any]) -> None:
-        sizes[row["step"]] = psutil.Process().memory_info().rss / 2**20
+        resident[row["step"]] = psutil.Process().memory_info().rss / 2**20
 
     with tempfile.TemporaryDirectory() as out:
         dqv.train(
@@ -130,7 +164,9 @@ def memory() -> None:
             callback=note,
         )
     print(
-        ", ".join(f"{sizes[step]:.0f} MB at {step:,}" for step in (200_000, 1_000_000, 2_000_000))
+        ", ".join(
+            f"{resident[step]:.0f} MB at {step:,}" for step in (200_000, 1_000_000, 2_000_000)
+        )
     )
 
 
@@ -166,10 +202,8 @@ def predict() -> None:
 
 
 def main() -> None:
-    parts = {
-        x.__name__: x
-        for x in (priorities, buffer_size, agents, checkpoints, memory, start_up, predict)
-    }
+    timed = priorities, buffer_size, agents, sizes, playing, checkpoints, start_up, predict
+    parts = {part.__name__: part for part in (*timed, memory)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=parts)
     parts[parser.parse_args().part]()

@@ -15,6 +15,7 @@ RANDOM_BEHAVIOUR = {
     "gamma": 0.5,
     "n_steps": 1,
     "exploration_final_eps": 1,
+    "exploration_repeat": 1,
     "hidden_sizes": (16,),
     "layer_norm": False,
     "num_envs": 16,

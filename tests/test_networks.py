@@ -4,6 +4,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from dqv import presets
 from dqv.analysis.saliency import saliency_maps
@@ -12,6 +14,8 @@ from dqv.errors import UsageError
 from dqv.networks import Model, build_model, layers
 from dqv.networks.convolution import convolve, stock_convolve
 from dqv.networks.model import scale_outputs
+from dqv.networks.peaks import Peaks
+from dqv.networks.resolution import shrunk
 from dqv.networks.scaling import Scaling
 from dqv.types import Layout, Part
 
@@ -73,6 +77,49 @@ def test_convolution_and_its_gradients_equal_the_stock_ones(
     )
     for a, b in zip(ours, stock, strict=True):
         np.testing.assert_allclose(a, b, atol=2e-3)
+
+
+def test_peaks_and_their_gradients_equal_those_of_a_plain_maximum():
+    rng = np.random.default_rng(0)
+    layer, images = Peaks(3, 5, 4, rng), rng.normal(size=(6, 9, 12, 3)).astype(np.float32)
+
+    def plain(layer, images):
+        responses = stock_convolve(images, layer.weight, 1).reshape(6, -1, 5)
+        height = jax.nn.relu(responses.max(axis=1) + layer.bias)
+        row, column = jnp.unravel_index(responses.argmax(axis=1), (6, 9))
+        coordinates = jnp.linspace(-2, 2, 6)[row], jnp.linspace(-2, 2, 9)[column]
+        return jnp.concatenate([height, height * coordinates[0], height * coordinates[1]], axis=1)
+
+    def loss(function, *arguments):
+        return (jnp.sin(function(*arguments)) * np.arange(15)).mean()
+
+    ours, expected = (
+        jax.jit(jax.value_and_grad(loss, (1, 2)), static_argnums=0)(f, layer, images)
+        for f in (Peaks.__call__, plain)
+    )
+    for a, b in zip(jax.tree.leaves(ours), jax.tree.leaves(expected), strict=True):
+        assert np.abs(b).max() > 0.01
+        np.testing.assert_allclose(a, b, atol=1e-4)
+
+
+@given(st.integers(2, 6), st.integers(2, 6))
+def test_a_peak_is_as_high_wherever_its_object_is(row, column):
+    rng = np.random.default_rng(0)
+    layer, images = Peaks(1, 4, 3, rng), np.zeros((2, 10, 10, 1), np.float32)
+    images[0, 4:6, 4:6] = images[1, row : row + 2, column : column + 2] = rng.random((2, 2, 1))
+    heights = jax.jit(Peaks.__call__)(layer, images)[:, :4]
+    assert heights.any()
+    np.testing.assert_allclose(heights[0], heights[1], atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "expected"), [("uint8", [252, 1]), ("float32", [252.5, 1.5]), ("bool", [True, True])]
+)
+def test_shrinking_averages_squares_and_drops_an_odd_edge(dtype, expected):
+    image = np.array([[251, 252, 0, 1, 9], [253, 254, 2, 3, 9], [9, 9, 9, 9, 9]], dtype)
+    (small,) = shrunk((jnp.array(image)[None, ..., None],), (Part((1, 2, 1), dtype, (0, 1)),))
+    assert (small.shape, small.dtype) == ((1, 1, 2, 1), dtype)
+    assert small.ravel().tolist() == expected
 
 
 def test_wide_layer_equals_a_plain_one():

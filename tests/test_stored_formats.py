@@ -9,6 +9,7 @@ import pytest
 
 import dqv
 from dqv.runs.files import FORMAT
+from dqv.runs.folder import SeedFolder
 
 each_format = pytest.mark.parametrize(
     "folder",
@@ -36,3 +37,10 @@ def test_runs_resume_and_report(folder, name, tmp_path):
     (result,) = dqv.resume(run, 96)
     assert (result["step"], result["updates"]) == (96, (96 - 16) // 4)
     assert dqv.load_results(run).runs[0].metrics["step"].tolist() == [32, 64, 96]
+
+
+@each_format
+def test_a_saved_config_gives_the_settings_that_its_run_had(folder, command):
+    saved = SeedFolder(folder / "compiled/seed-0")
+    assert command(f"train --config {saved.config_file} --out again")[0] == 0
+    assert SeedFolder(Path("again/seed-0")).config() == saved.config()

@@ -8,11 +8,15 @@ import jax
 import platformdirs
 import psutil
 
+_SMALL_UPDATE = 2**24  # weights times transitions
+
 
 @functools.cache
 def prepare() -> None:
     """Set JAX up before its first use. Whatever the user has set stays."""
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # runs can share a card
+    # Handing each call to another thread takes longer than acting does.
+    jax.config.update("jax_cpu_enable_async_dispatch", False)
     if jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", platformdirs.user_cache_dir("dqv"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
@@ -20,6 +24,16 @@ def prepare() -> None:
 
 def on_cpu() -> bool:
     return jax.default_backend() == "cpu"
+
+
+def compiler_options(weight_count: int, batch_size: int) -> dict[str, str | bool]:
+    """On a CPU, a small update's operations end sooner than threads can share them out."""
+    if not on_cpu() or weight_count * batch_size > _SMALL_UPDATE:
+        return {}
+    return {
+        "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
+        "xla_cpu_multi_thread_eigen": usable_cores() > 2,  # of two, an emulator wants one
+    }
 
 
 def usable_cores() -> int:

@@ -52,7 +52,7 @@ class Config:
         "how Q and V share weights",
         choices=("single", "separate", "shared", "branched", "dueling"),
     )
-    torso: str = _setting("auto", "the first layers: auto, mlp, minatar, nature or patch")
+    torso: str = _setting("auto", "the first layers: auto, mlp, minatar, nature, patch or peaks")
     hidden_sizes: tuple[int, ...] = _setting((64, 64), "widths of the hidden layers", 1, 16_384)
     layer_norm: bool = _setting(False, "normalise each hidden layer")
     aggregation: str = _setting(
@@ -94,6 +94,7 @@ class Config:
     exploration_initial_eps: float = _setting(1.0, "epsilon when learning starts", high=1)
     exploration_final_eps: float = _setting(0.01, "epsilon after exploration_steps", high=1)
     exploration_steps: int = _setting(20_000, "steps over which epsilon falls")
+    exploration_repeat: int = _setting(1, "the most steps that a random action is held", 1, 65_536)
 
     num_envs: int = _setting(1, "environments stepped side by side", 1, 65_536)
     async_envs: bool = _setting(False, "run each Gymnasium environment in its own process")

@@ -196,7 +196,8 @@ def _groups(
             alike[step, settings].append(Member(plan, Recorder(folder)))
     groups = []
     for (step, _), members in alike.items():
-        width = _mapped_seeds(members[0].plan)
+        plan = members[0].plan
+        width = plan.mapped_seeds(not backend.on_cpu(), plan.seeds_that_fit())
         groups += [(step, members[i : i + width]) for i in range(0, len(members), width)]
     return groups
 
@@ -218,13 +219,6 @@ def _is_finished(config: Config, folder: SeedFolder, checkpoint_step: int | None
             "further with dqv.Agent.load."
         )
     return False
-
-
-def _mapped_seeds(plan: Plan) -> int:
-    fitting = plan.seeds_that_fit()
-    if not plan.source.compiled:
-        return 1
-    return min(plan.config.mapped_seeds or (1 if backend.on_cpu() else fitting), fitting)
 
 
 def _result(plan: Plan, folder: SeedFolder) -> Result:

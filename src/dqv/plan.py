@@ -18,6 +18,7 @@ from dqv.training.step import Algorithm, shared_algorithm
 from dqv.types import Rule
 
 _MEMORY_SHARE = 0.9  # of what is free; networks, batches and environments need the rest
+_ADDED_SETTINGS = ("exploration_repeat",)  # older runs' files lack these, and had Config's values
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,12 @@ class Plan:
     @functools.cached_property
     def replay_bytes(self) -> int:
         return self.algorithm.replay.nbytes
+
+    def mapped_seeds(self, on_gpu: bool, most: int) -> int:
+        """How many seeds share one compiled call."""
+        if not self.source.compiled:
+            return 1
+        return min(self.config.mapped_seeds or (most if on_gpu else 1), most)
 
     def seeds_that_fit(self) -> int:
         """How many replays the memory holds at once. None at all is an error."""
@@ -95,7 +102,9 @@ def override(lower: Mapping[str, Any], upper: Mapping[str, Any]) -> dict[str, An
     training the old agent's rule under the new name.
     """
     stale: set[str] = set()
-    is_saved = set(SETTINGS) - {"seed"} <= set(lower)
+    is_saved = set(SETTINGS) - {"seed", *_ADDED_SETTINGS} <= set(lower)
+    if is_saved:
+        lower = {**{name: getattr(Config(), name) for name in _ADDED_SETTINGS}, **lower}
     changed = {key for key in upper.keys() & lower if is_saved and upper[key] != lower[key]}
     if "preset" in changed:
         raise UsageError(

@@ -48,7 +48,8 @@ _FAST_VECTOR: Settings = {
     "learning_rate_final_fraction": 0.02,
     "target_update_interval": 400,
     "buffer_size": 50_000,
-    "exploration_steps": 20_000,
+    "exploration_steps": 60_000,
+    "exploration_repeat": 64,
     "eval_interval": 20_000,
 }
 
@@ -93,6 +94,23 @@ _FAST_PIXELS: Settings = {
 
 _ATARI: Settings = {"frame_stack": 4, "clip_rewards": True, "num_envs": 16}
 
+_FAST_ATARI: Settings = {
+    **_FAST_PIXELS,
+    **_ATARI,
+    "total_timesteps": 2_500_000,
+    "torso": "peaks",
+    "train_freq": 16,
+    "n_steps": 5,
+    "learning_rate": 1e-3,
+    "learning_rate_decay_steps": 2_500_000,
+    "optimizer_eps": 1e-5,
+    "buffer_size": 32_000,
+    "exploration_repeat": 32,
+    "priority_beta_steps": 2_500_000,
+    "eval_interval": 500_000,
+    "eval_eps": 0.001,
+}
+
 _NATURE: Settings = {
     **_ATARI,
     "total_timesteps": 50_000_000,
@@ -130,7 +148,7 @@ PRESETS: dict[str, dict[str, Settings]] = {
         "vector": _FAST_VECTOR,
         "minatar": _FAST_MINATAR,
         "image": {**_FAST_PIXELS, **_NORMALIZED, "num_envs": 4},
-        "atari": {**_FAST_PIXELS, **_ATARI, "torso": "patch", "eval_eps": 0.001},
+        "atari": _FAST_ATARI,
     },
     "nature": {"atari": _NATURE},
     "dqv-paper": {

@@ -14,7 +14,7 @@ from dqv.types import Array, HostOrDevice
 _OUTPUT_GAIN = 0.1  # first estimates near zero bias no early target
 
 
-def _initial(
+def initial_weights(
     shape: tuple[int, ...], fan_in: int, outputs: int, rng: np.random.Generator, gain: float = 1.0
 ) -> tuple[HostOrDevice, HostOrDevice]:
     """Weights and biases as Torch draws them. NumPy does it without waiting for a compiler."""
@@ -34,7 +34,7 @@ class Conv(eqx.Module):
         self, inputs: int, outputs: int, size: int, stride: int, rng: np.random.Generator
     ) -> None:
         shape = size, size, inputs, outputs
-        self.weight, self.bias = _initial(shape, size * size * inputs, outputs, rng)
+        self.weight, self.bias = initial_weights(shape, size * size * inputs, outputs, rng)
         self.stride = stride
 
     def __call__(self, x: Array) -> Array:
@@ -53,7 +53,7 @@ class Hidden(eqx.Module):
     def __init__(
         self, inputs: int, outputs: int, layer_norm: bool, rng: np.random.Generator
     ) -> None:
-        self.weight, self.bias = _initial((outputs, inputs), inputs, outputs, rng)
+        self.weight, self.bias = initial_weights((outputs, inputs), inputs, outputs, rng)
         self.gain = np.ones(outputs, np.float32) if layer_norm else None
         self.shift = np.zeros(outputs, np.float32) if layer_norm else None
 
@@ -72,7 +72,9 @@ class Output(eqx.Module):
     bias: Array
 
     def __init__(self, inputs: int, outputs: int, rng: np.random.Generator) -> None:
-        self.weight, self.bias = _initial((outputs, inputs), inputs, outputs, rng, _OUTPUT_GAIN)
+        self.weight, self.bias = initial_weights(
+            (outputs, inputs), inputs, outputs, rng, _OUTPUT_GAIN
+        )
 
     def __call__(self, x: Array) -> Array:
         return linear(x.astype(jnp.float32), self.weight) + self.bias

@@ -4,11 +4,11 @@ from typing import Any
 
 import equinox as eqx
 import jax
-import numpy as np
 
 from dqv.config import Config
 from dqv.networks.heads import Head, build_head
 from dqv.networks.layers import Output
+from dqv.networks.resolution import seen_layout, shrunk
 from dqv.networks.scaling import Scaling
 from dqv.networks.torsos import build_torso
 from dqv.randomness import Purpose, host_generator
@@ -22,17 +22,19 @@ class Model(eqx.Module):
 
     def __call__(self, parts: tuple[Array, ...]) -> Values:
         """Values in the user's units, for parts of the shape (batch, stack, ...)."""
-        return jax.tree.map(lambda x: x * self.scaling.value_unit, self.head(self.inputs(parts)))
+        values = self.head(self.inputs(shrunk(parts, self.scaling.parts)))
+        return jax.tree.map(lambda x: x * self.scaling.value_unit, values)
 
     def inputs(self, parts: tuple[Array, ...]) -> tuple[Array, ...]:
         return tuple(x.astype(self.precision) for x in self.scaling.inputs(parts))
 
     @property
     def weight_count(self) -> int:
-        return sum(int(np.size(leaf)) for leaf in jax.tree.leaves(self.head))
+        return sum(leaf.size for leaf in jax.tree.leaves(self.head))
 
 
 def build_model(layout: Layout, config: Config, custom_torso: Any = None) -> Model:
+    layout = seen_layout(layout, config)
     rng = host_generator(config.seed, Purpose.WEIGHTS)
     head = build_head(
         config, layout.num_actions, lambda: build_torso(layout, config, custom_torso, rng), rng

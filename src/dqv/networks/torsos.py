@@ -14,6 +14,7 @@ from jax import lax
 from dqv.config import Config
 from dqv.errors import UsageError, unknown
 from dqv.networks.layers import Conv, Hidden
+from dqv.networks.peaks import Peaks
 from dqv.types import Array, Layout, Part
 
 # (channels, size, stride) of each convolution
@@ -22,7 +23,10 @@ CONVOLUTIONS = {
     "minatar": ((16, 3, 1),),
     "nature": ((32, 8, 4), (64, 4, 2), (64, 3, 1)),
     "patch": ((32, 6, 6), (48, 2, 2)),
+    "peaks": ((16, 3, 3), (16, 2, 2)),  # on images of half the size
 }
+_PEAK_CHANNELS, _PEAK_SIZE = 32, 4  # beside the last convolution of the peaks torso
+_GRID_WEIGHT = 0.25  # at full weight, the grid's many features drown the peaks' few
 _SMALLEST_NATURE_IMAGE = 36
 
 
@@ -62,6 +66,17 @@ class Join(eqx.Module):
     def __call__(self, parts: tuple[Array, ...]) -> Array:
         features = [torso((x,))[-1] for torso, x in zip(self.torsos, parts, strict=True)]
         return jnp.concatenate([x.reshape(len(x), -1) for x in features], axis=1)
+
+
+class Beside(eqx.Module):
+    """A convolution that keeps the picture's layout, beside peaks that hold in any place."""
+
+    grid: Conv
+    peaks: Peaks
+
+    def __call__(self, x: Array) -> Array:
+        grid = _GRID_WEIGHT * self.grid(x).reshape(len(x), -1)
+        return jnp.concatenate([grid, self.peaks(x)], axis=1)
 
 
 class UserModule(eqx.Module):
@@ -110,14 +125,16 @@ def _part_torso(part: Part, config: Config, rng: np.random.Generator) -> Torso:
     if name == "auto":
         name = "nature" if min(sides) >= _SMALLEST_NATURE_IMAGE else "minatar"
     channels, blocks = widths[0] // math.prod(sides), []
-    for outputs, size, stride in CONVOLUTIONS[name]:
+    for depth, (outputs, size, stride) in enumerate(CONVOLUTIONS[name], 1):
         if min(sides) < size:
-            raise UsageError(
-                f"images of shape {part.shape} are too small for the {name} torso. Use torso auto."
-            )
-        blocks.append(Conv(channels, outputs, size, stride, rng))
+            raise UsageError(f"these images are too small for the {name} torso. Use torso auto.")
+        block, peak_width = Conv(channels, outputs, size, stride, rng), 0
+        if name == "peaks" and depth == len(CONVOLUTIONS[name]):
+            peaks = Peaks(channels, _PEAK_CHANNELS, min(_PEAK_SIZE, *sides), rng)
+            block, peak_width = Beside(block, peaks), peaks.width
+        blocks.append(block)
         channels, sides = outputs, [(side - size) // stride + 1 for side in sides]
-        widths.append(channels * math.prod(sides))
+        widths.append(channels * math.prod(sides) + peak_width)
     return Torso(Arrange(part.image_axes), tuple(blocks), tuple(widths))
 
 

@@ -114,12 +114,8 @@ def _run(jobs: list[Job], pool: Pool, summary: Summary, shown: bool) -> None:
 
 def _jobs(design: Study, cell: Cell, seeds: list[int], on_gpu: bool) -> Iterator[Job]:
     plan, config = cell.plan, cell.plan.config
-    if design.task != CONTROL:
-        width = len(seeds)  # each takes a moment
-    elif not plan.source.compiled:
-        width = 1
-    else:
-        width = config.mapped_seeds or (len(seeds) if on_gpu else 1)
+    # A policy evaluation takes a moment, so its seeds stay together.
+    width = plan.mapped_seeds(on_gpu, len(seeds)) if design.task == CONTROL else len(seeds)
     for first in range(0, len(seeds), width):
         some = tuple(seeds[first : first + width])
         yield Job(

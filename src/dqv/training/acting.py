@@ -1,7 +1,10 @@
 """Acting: frame stacks and epsilon-greedy choice, for training, evaluation and prediction."""
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 
+from dqv.randomness import Purpose, fast_key_for
 from dqv.types import Array, Layout
 
 Stack = tuple[Array, ...]  # parts of the shape (environments, stack, ...), oldest frame first
@@ -21,6 +24,20 @@ def push(stack: Stack, parts: tuple[Array, ...], begins: Array) -> Stack:
         return jnp.concatenate([kept, new[:, None]], axis=1)
 
     return tuple(map(push_one, stack, parts))
+
+
+def exploration_draws(seed: Array, step: Array, num_envs: int, repeat: int) -> Array:
+    """Numbers for `choose` that stay the same for 1, 2, 4, ... or `repeat` steps.
+
+    Held actions reach places that jitter does not (Dabney et al. 2021). Environments take the
+    durations in turn, so this needs no state, and epsilon remains the share of random steps.
+    """
+    lanes, time = np.arange(num_envs), step // num_envs
+    durations = np.minimum(2 ** np.arange((repeat - 1).bit_length() + 1), repeat)
+    held_since = time - time % repeat % durations
+    keys = fast_key_for(seed, Purpose.EXPLORATION, held_since * num_envs)
+    by_duration = jax.vmap(lambda key: jax.random.uniform(key, (num_envs, 2)))(keys)
+    return by_duration[(time // repeat + lanes) % len(durations), lanes]
 
 
 def legal_only(q: Array, mask: Array | None) -> Array:

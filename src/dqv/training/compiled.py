@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from dqv.backend import compiler_options
 from dqv.envs.source import CompiledEnv
 from dqv.networks import Model
 from dqv.randomness import Purpose, key_for
@@ -34,7 +35,7 @@ class CompiledDriver(Driver):
         members = [(model, np.uint32(seed)) for model, seed in zip(models, seeds, strict=True)]
         arguments = jax.tree.map(lambda *x: np.stack(x), *members) if self.mapped else members[0]
         with _COMPILING:
-            start, advance = _programs(algorithm, env, self.mapped)
+            start, advance = _programs(algorithm, env, self.mapped, models[0].weight_count)
             self.snapshot = advance(start(*arguments), np.int32(0), np.int32(0))
         self._advance = advance
 
@@ -52,7 +53,9 @@ class CompiledDriver(Driver):
 
 
 @functools.lru_cache(maxsize=16)
-def _programs(algorithm: Algorithm, env: CompiledEnv, mapped: bool) -> tuple[Callable, Callable]:
+def _programs(
+    algorithm: Algorithm, env: CompiledEnv, mapped: bool, weight_count: int
+) -> tuple[Callable, Callable]:
     num_envs = algorithm.config.num_envs
 
     def start(model: Model, seed: Array) -> Carry:
@@ -82,4 +85,5 @@ def _programs(algorithm: Algorithm, env: CompiledEnv, mapped: bool) -> tuple[Cal
         return jax.jit(jax.vmap(start)), jax.jit(
             jax.vmap(advance, (0, None, None)), donate_argnums=0
         )
-    return jax.jit(start), jax.jit(advance, donate_argnums=0)
+    options = compiler_options(weight_count, algorithm.config.batch_size)
+    return jax.jit(start), jax.jit(advance, donate_argnums=0, compiler_options=options)

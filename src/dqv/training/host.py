@@ -1,7 +1,7 @@
 """The driver for environments outside JAX. It learns while they step.
 
-A call into JAX, and each NumPy array in it, costs more than a simple environment's step. So steps
-wait in a queue until an update is due and cross in few arrays, and the state is a flat list.
+A call into JAX costs more than a simple environment's step. So steps wait in a queue until an
+update is due, and everything crosses packed.
 """
 
 import functools
@@ -11,34 +11,40 @@ import jax
 import numpy as np
 from jax import lax
 
+from dqv.backend import compiler_options
 from dqv.envs.source import HostEnv
 from dqv.networks import Model
 from dqv.randomness import Purpose, host_seed
 from dqv.training.driver import Driver
+from dqv.training.packing import Packing
 from dqv.training.step import Actor, Algorithm, State
-from dqv.types import Array, Observation, TimeStep
+from dqv.types import Array, HostOrDevice, Observation, TimeStep
 
 _LONGEST_QUEUE = 32
+
+Packed = list[HostOrDevice]
 
 
 class HostDriver(Driver):
     def __init__(self, algorithm: Algorithm, env: HostEnv, model: Model, seed: int) -> None:
         self.algorithm, self._env, self._seed = algorithm, env, seed
-        self._programs = _programs(algorithm, jax.tree.structure(model))
-        self.state = self._programs.initial_state(model, np.uint32(seed))
-        self._absorb = self._programs.absorb_for(self._structure)
+        leaves, structure = jax.tree.flatten(model)
+        self._programs = _programs(algorithm, structure, tuple(map(jax.typeof, leaves)))
+        self._packed_state: Packed = self._programs.initial_state(model, np.uint32(seed))
         config = algorithm.config
         self._queue_size = min(-(-config.train_freq // config.num_envs), _LONGEST_QUEUE)
-        self._queue: list[tuple[np.ndarray, TimeStep]] = []
+        self._queue: list[Packed] = []
         self._actor: Actor | None = None
 
     @property
     def state(self) -> State:
-        return self._structure.unflatten(self._leaves)
+        words, *large = self._packed_state
+        return self._programs.state.unpack([np.array(words), *large])
 
     @state.setter
     def state(self, state: State) -> None:
-        self._leaves, self._structure = jax.tree.flatten(state)
+        words, *large = self._programs.state.pack_on_host(state)
+        self._packed_state = [jax.numpy.array(words), *large]
 
     @property
     def snapshot(self) -> dict[str, State]:
@@ -49,7 +55,7 @@ class HostDriver(Driver):
         self.state = snapshot["state"]
 
     def advance(self, vector_steps: int) -> None:
-        config = self.algorithm.config
+        config, pack = self.algorithm.config, self._programs.experience.pack_on_host
         actor, self._actor = self._actor or self._begin(), None  # after an error, episodes restart
         try:
             for _ in range(vector_steps):
@@ -58,8 +64,8 @@ class HostDriver(Driver):
                 if update_is_due or len(self._queue) == self._queue_size:
                     self._absorb_queue()
                 timestep = self._env.receive()
-                self._queue.append((actor.action, timestep))
                 self.step += config.num_envs
+                self._queue.append(pack((self.step, actor.action, timestep)))
                 actor = self._act(actor.stack, timestep.observation, timestep.begins)
         finally:
             self._absorb_queue()
@@ -73,64 +79,74 @@ class HostDriver(Driver):
 
     def _begin(self) -> Actor:
         observation = self._env.reset(host_seed(self._seed, Purpose.RESET, self.step))
-        self.state = self._programs.begin(self.state, observation, np.int32(self.step))
+        step = np.int32(self.step)
+        self._packed_state = self._programs.begin(self._packed_state, observation, step)
         begins = np.ones(self.algorithm.config.num_envs, bool)
-        return self._act(self.algorithm.empty_stack(), observation, begins)
+        has_history = self.algorithm.config.frame_stack > 1
+        return self._act(self.algorithm.empty_stack() if has_history else (), observation, begins)
 
     def _act(self, stack: Any, observation: Observation, begins: np.ndarray) -> Actor:
-        acting_leaves = self._leaves[: self._programs.acting_leaf_count]
-        clock = np.array([self.step, *begins.tolist()], np.int32)
-        pushed, action = self._programs.act(acting_leaves, stack, observation, clock)
-        return Actor(pushed or stack, np.asarray(action))
+        sight = self._programs.sight.pack_on_host((observation, begins, self.step))
+        stack, action = self._programs.act(self._packed_state, stack, sight)
+        return Actor(stack, np.asarray(action))
 
     def _absorb_queue(self) -> None:
         if not self._queue:
             return
         queue, self._queue = self._queue, []
-        length, first_step = len(queue), self.step - (len(queue) - 1) * self._env.num_envs
-        queue += queue[-1:] * (self._queue_size - length)
-        numbers = np.array(
-            [(a, t.reward, t.terminal, t.last, t.idle) for a, t in queue], np.float32
-        )
-        seen = [x for _, t in queue for x in (t.outcome, t.observation)]
-        parts = tuple(map(np.array, zip(*(x.parts for x in seen), strict=True)))
-        masks = None if seen[0].mask is None else np.array([x.mask for x in seen])
-        counts = np.array([first_step, length], np.int32)
-        self._leaves = self._absorb(self._leaves, numbers, Observation(parts, masks), counts)
+        queue += queue[-1:] * (self._queue_size - len(queue))
+        stacked = [np.array(arrays) for arrays in zip(*queue, strict=True)]
+        self._packed_state = self._programs.absorb(self._packed_state, stacked)
 
 
 class _Programs:
-    def __init__(self, algorithm: Algorithm, model_structure: Any) -> None:
-        self._algorithm, self._model_structure = algorithm, model_structure
-        self.acting_leaf_count = model_structure.num_leaves + 1  # a state opens with model and seed
-        self.initial_state = jax.jit(algorithm.initial_state)
-        self.begin = jax.jit(algorithm.begin, donate_argnums=0)
-        self.act = jax.jit(self._act)
-        self.absorb_for = functools.cache(
-            lambda structure: jax.jit(functools.partial(self._absorb, structure), donate_argnums=0)
+    """An algorithm's functions, compiled for packed arguments."""
+
+    def __init__(self, algorithm: Algorithm, structure: Any, leaves: tuple[Any, ...]) -> None:
+        self._algorithm, layout = algorithm, algorithm.layout
+        model = structure.unflatten(jax.ShapeDtypeStruct(x.shape, x.dtype) for x in leaves)
+
+        def batch(dtype: str, *shape: int) -> Any:
+            return jax.ShapeDtypeStruct((algorithm.config.num_envs, *shape), dtype)
+
+        parts = tuple(batch(part.dtype, *part.shape) for part in layout.parts)
+        seen = Observation(parts, batch("bool", layout.num_actions) if layout.masked else None)
+        step, flags = np.int32(0), batch("bool")
+        timestep = TimeStep(seen, batch("float32"), flags, flags, flags, seen)
+        self.sight = Packing((seen, flags, step))
+        self.experience = Packing((step, batch("int32"), timestep))
+        self.state = Packing(jax.eval_shape(algorithm.initial_state, model, np.uint32(0)))
+
+        options = compiler_options(model.weight_count, algorithm.config.batch_size)
+        jit = functools.partial(jax.jit, compiler_options=options)
+        self.initial_state = jit(lambda *x: self.state.pack(algorithm.initial_state(*x)))
+        self.begin = jit(self._begin, donate_argnums=0)
+        self.act = jit(self._act)
+        self.absorb = jit(self._absorb, donate_argnums=0)
+
+    def _begin(self, packed: Packed, observation: Observation, step: Array) -> Packed:
+        return self.state.pack(self._algorithm.begin(self.state.unpack(packed), observation, step))
+
+    def _act(self, packed: Packed, stack: Any, sight: Packed) -> tuple[Any, Array]:
+        state, algorithm = self.state.unpack(packed), self._algorithm
+        model = lax.optimization_barrier(state.model)  # or unpacking slows the products down
+        actor = algorithm.act(
+            model, state.seed, stack or algorithm.empty_stack(), *self.sight.unpack(sight)
         )
+        return stack and actor.stack, actor.action
 
-    def _act(self, leaves: list[Array], stack: Any, observation: Observation, clock: Array) -> Any:
-        model, seed = self._model_structure.unflatten(leaves[:-1]), leaves[-1]
-        actor = self._algorithm.act(model, seed, stack, observation, clock[1:] > 0, clock[0])
-        return actor.stack if self._algorithm.config.frame_stack > 1 else None, actor.action
-
-    def _absorb(
-        self, structure: Any, leaves: list[Array], numbers: Array, seen: Observation, counts: Array
-    ) -> list[Array]:
-        first_step, length = counts
+    def _absorb(self, packed: Packed, queue: Packed) -> Packed:
+        def entry(index: Array | int) -> tuple[Array, Array, TimeStep]:
+            return self.experience.unpack([x[index] for x in queue])
 
         def absorb_one(index: Array, state: State) -> State:
-            action, reward, *flags = numbers[index]
-            outcome = jax.tree.map(lambda x: x[2 * index], seen)
-            observation = jax.tree.map(lambda x: x[2 * index + 1], seen)
-            terminal, last, idle = (flag > 0 for flag in flags)
-            timestep = TimeStep(outcome, reward, terminal, last, idle, observation)
-            step = first_step + index * len(action)
-            return self._algorithm.absorb(state, action.astype(np.int32), timestep, step)
+            step, action, timestep = entry(index)
+            return self._algorithm.absorb(state, action, timestep, step)
 
-        turns = length if len(numbers) > 1 else 1
-        return jax.tree.leaves(lax.fori_loop(0, turns, absorb_one, structure.unflatten(leaves)))
+        # A short queue is filled up with copies of its last entry.
+        length = (entry(-1)[0] - entry(0)[0]) // self._algorithm.config.num_envs + 1
+        turns = length if len(queue[0]) > 1 else 1
+        return self.state.pack(lax.fori_loop(0, turns, absorb_one, self.state.unpack(packed)))
 
 
 _programs = functools.lru_cache(maxsize=16)(_Programs)

@@ -18,6 +18,7 @@ from dqv.config import Config
 from dqv.networks import Model
 from dqv.networks.heads import Head
 from dqv.networks.model import scale_outputs
+from dqv.networks.resolution import seen_layout, shrunk
 from dqv.networks.scaling import Scaling
 from dqv.randomness import Purpose, fast_key_for
 from dqv.replay import Replay, ReplayState
@@ -51,7 +52,7 @@ class Algorithm:
         self.config, self.layout = config, layout
         self.learns_v = check_rule(rule, config, layout.num_actions)
         self.learner = Learner(config, rule)
-        self.replay = Replay(layout, config)
+        self.replay = Replay(seen_layout(layout, config), config)
 
     def initial_state(self, model: Model, seed: Array) -> State:
         optimizer = self.learner.optimizer.init(model.head)
@@ -71,7 +72,7 @@ class Algorithm:
         step: Array,
     ) -> Actor:
         stack = acting.push(stack, observation.parts, begins)
-        draws = jax.random.uniform(fast_key_for(seed, Purpose.EXPLORATION, step), (len(begins), 2))
+        draws = acting.exploration_draws(seed, step, len(begins), self.config.exploration_repeat)
         epsilon = schedules.epsilon(self.config, step)
         return Actor(stack, acting.choose(model(stack).q, observation.mask, epsilon, draws))
 
@@ -79,14 +80,13 @@ class Algorithm:
         """Start an episode in every environment, cutting those that are open."""
         no = jnp.zeros(self.config.num_envs, bool)
         reset = TimeStep(observation, no.astype(jnp.float32), no, no, ~no, observation)
-        replay = self.replay.add(state.replay, no.astype(jnp.int32), reset)
+        replay = self.replay.add(state.replay, no.astype(jnp.int32), self._as_seen(reset))
         return state._replace(replay=replay, tally=state.tally.after_step(reset, step))
 
     def absorb(self, state: State, action: Array, timestep: TimeStep, step: Array) -> State:
         """Store the transitions that bring the count to `step`, and do the updates now due."""
         tally = state.tally.after_step(timestep, step)
-        if self.config.clip_rewards:
-            timestep = timestep._replace(reward=jnp.clip(timestep.reward, -1, 1))
+        timestep = self._as_seen(timestep)
         state = state._replace(
             statistics=state.statistics.updated(timestep.observation.parts, timestep.reward),
             replay=self.replay.add(state.replay, action, timestep),
@@ -95,6 +95,15 @@ class Algorithm:
         done = schedules.rounds_due(self.config, step - self.config.num_envs)
         due = schedules.rounds_due(self.config, step)
         return lax.fori_loop(done + 1, due + 1, self._round, state)
+
+    def _as_seen(self, timestep: TimeStep) -> TimeStep:
+        """The step as the learner gets it."""
+        outcome, observation = (
+            x._replace(parts=shrunk(x.parts, self.replay.ring.layout.parts))
+            for x in (timestep.outcome, timestep.observation)
+        )
+        reward = jnp.clip(timestep.reward, -1, 1) if self.config.clip_rewards else timestep.reward
+        return timestep._replace(outcome=outcome, reward=reward, observation=observation)
 
     def _round(self, number: Array, state: State) -> State:
         """A round of updates. Its schedule knows only its own step, whatever `num_envs` is."""

@@ -1,0 +1,41 @@
+"""A torso may see images at a lower resolution. The replay then keeps them at that one."""
+
+import dataclasses
+
+import jax.numpy as jnp
+from jax import lax
+
+from dqv.config import Config
+from dqv.types import Array, Layout, Part
+
+_HALVING_TORSOS = ("peaks",)
+
+
+def seen_layout(layout: Layout, config: Config) -> Layout:
+    """The shapes that replay and network get."""
+
+    def halved(part: Part) -> Part:
+        axes = part.image_axes or ()
+        shape = tuple(side // 2 if axis in axes else side for axis, side in enumerate(part.shape))
+        return dataclasses.replace(part, shape=shape)
+
+    if config.torso not in _HALVING_TORSOS:
+        return layout
+    return dataclasses.replace(layout, parts=tuple(map(halved, layout.parts)))
+
+
+def shrunk(arrays: tuple[Array, ...], seen: tuple[Part, ...]) -> tuple[Array, ...]:
+    """The arrays, whatever their leading axes, with squares of pixels averaged to fit `seen`."""
+    return tuple(map(_shrunk, arrays, seen))
+
+
+def _shrunk(x: Array, part: Part) -> Array:
+    leading = x.ndim - len(part.shape)
+    if x.shape[leading:] == part.shape:
+        return x
+    total = x if jnp.issubdtype(x.dtype, jnp.floating) else x.astype(jnp.uint16)
+    for axis in part.image_axes or ():
+        end = 2 * part.shape[axis]
+        even, odd = (lax.slice_in_dim(total, first, end, 2, leading + axis) for first in (0, 1))
+        total = even + odd
+    return (total / 4).astype(x.dtype)
