@@ -63,6 +63,16 @@ def test_playing_in_the_training_environment_between_calls_does_no_harm():
     assert_counts_up(agent)
 
 
+def test_rewards_of_the_wrong_shape_are_refused():
+    class TwoRewards(gymnasium.vector.VectorRewardWrapper):
+        def rewards(self, rewards):
+            return np.stack([rewards, rewards], axis=1)
+
+    agent = dqv.Agent("dqn", TwoRewards(SyncVectorEnv([HostCounter] * 2)), **SMALL)
+    with pytest.raises(dqv.UsageError, match=r"one reward.*\(2, 2\)"):
+        agent.learn(10)
+
+
 def test_a_vector_environment_that_ignores_reset_masks_works():
     env = gymnasium.make_vec("CartPole-v1", 4, vectorization_mode="vector_entry_point")
     agent = dqv.Agent("dqn", env, **SMALL, n_steps=1).learn(1_000)

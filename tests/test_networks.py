@@ -113,13 +113,27 @@ def test_a_peak_is_as_high_wherever_its_object_is(row, column):
 
 
 @pytest.mark.parametrize(
-    ("dtype", "expected"), [("uint8", [252, 1]), ("float32", [252.5, 1.5]), ("bool", [True, True])]
+    ("dtype", "expected"), [("uint8", [252, 1]), ("float32", [252.5, 0.25]), ("bool", [True, True])]
 )
-def test_shrinking_averages_squares_and_drops_an_odd_edge(dtype, expected):
-    image = np.array([[251, 252, 0, 1, 9], [253, 254, 2, 3, 9], [9, 9, 9, 9, 9]], dtype)
+def test_shrinking_averages_squares_but_erases_no_object(dtype, expected):
+    image = np.array([[251, 252, 0, 1, 9], [253, 254, 0, 0, 9], [9, 9, 9, 9, 9]], dtype)
     (small,) = shrunk((jnp.array(image)[None, ..., None],), (Part((1, 2, 1), dtype, (0, 1)),))
     assert (small.shape, small.dtype) == ((1, 1, 2, 1), dtype)
     assert small.ravel().tolist() == expected
+
+
+def test_the_peaks_torso_values_full_and_stored_images_alike():
+    parts = Part((25, 31, 3), "uint8", (0, 1)), Part((2, 13, 12), "float32", (1, 2))
+    layout = Layout((*parts, *VECTOR.parts), 4)
+    model = build_model(layout, Config(torso="peaks", frame_stack=2, normalize_observations=True))
+    assert [part.shape for part in model.scaling.parts] == [(12, 15, 3), (2, 6, 6), (3,)]
+    rng = np.random.default_rng(0)
+    full = tuple(rng.integers(256, size=(5, 2, *p.shape)).astype(p.dtype) for p in layout.parts)
+    q, stored_q = (
+        jax.jit(Model.__call__)(model, x).q for x in (full, shrunk(full, model.scaling.parts))
+    )
+    assert np.ptp(q, axis=0).min() > 0
+    np.testing.assert_allclose(q, stored_q, rtol=1e-4)
 
 
 def test_wide_layer_equals_a_plain_one():

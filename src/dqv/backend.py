@@ -8,12 +8,12 @@ import jax
 import platformdirs
 import psutil
 
-_SMALL_UPDATE = 2**24  # weights times transitions
+_SMALL_UPDATE = 2**24  # roughly, multiplications in a forward pass
 
 
 @functools.cache
 def prepare() -> None:
-    """Set JAX up before its first use. Whatever the user has set stays."""
+    """Set JAX up before its first use. A user's own cache and memory settings stay."""
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # runs can share a card
     # Handing each call to another thread takes longer than acting does.
     jax.config.update("jax_cpu_enable_async_dispatch", False)
@@ -26,13 +26,13 @@ def on_cpu() -> bool:
     return jax.default_backend() == "cpu"
 
 
-def compiler_options(weight_count: int, batch_size: int) -> dict[str, str | bool]:
+def compiler_options(update_size: int) -> dict[str, str | bool]:
     """On a CPU, a small update's operations end sooner than threads can share them out."""
-    if not on_cpu() or weight_count * batch_size > _SMALL_UPDATE:
+    if not on_cpu() or update_size > _SMALL_UPDATE:
         return {}
     return {
         "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
-        "xla_cpu_multi_thread_eigen": usable_cores() > 2,  # of two, an emulator wants one
+        "xla_cpu_multi_thread_eigen": usable_cores() > 2,  # two gain less than they lose
     }
 
 

@@ -132,6 +132,8 @@ class Config:
 
 
 SETTINGS = {field.name: field for field in dataclasses.fields(Config)}
+# Older runs' files lack these. A new setting goes here, with a default that changes nothing.
+ADDED_SETTINGS = ("exploration_repeat",)
 
 _UNCOMPILED = [
     name

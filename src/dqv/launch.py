@@ -197,7 +197,7 @@ def _groups(
     groups = []
     for (step, _), members in alike.items():
         plan = members[0].plan
-        width = plan.mapped_seeds(not backend.on_cpu(), plan.seeds_that_fit())
+        width = plan.seeds_per_call(not backend.on_cpu(), plan.seeds_that_fit())
         groups += [(step, members[i : i + width]) for i in range(0, len(members), width)]
     return groups
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from dqv import backend, presets
-from dqv.config import SETTINGS, Config, checked
+from dqv.config import ADDED_SETTINGS, SETTINGS, Config, checked
 from dqv.envs.registry import find_source, import_module
 from dqv.envs.source import Source
 from dqv.errors import UsageError, unknown
@@ -18,7 +18,6 @@ from dqv.training.step import Algorithm, shared_algorithm
 from dqv.types import Rule
 
 _MEMORY_SHARE = 0.9  # of what is free; networks, batches and environments need the rest
-_ADDED_SETTINGS = ("exploration_repeat",)  # older runs' files lack these, and had Config's values
 
 
 @dataclass(frozen=True)
@@ -43,7 +42,7 @@ class Plan:
     def replay_bytes(self) -> int:
         return self.algorithm.replay.nbytes
 
-    def mapped_seeds(self, on_gpu: bool, most: int) -> int:
+    def seeds_per_call(self, on_gpu: bool, most: int) -> int:
         """How many seeds share one compiled call."""
         if not self.source.compiled:
             return 1
@@ -102,9 +101,9 @@ def override(lower: Mapping[str, Any], upper: Mapping[str, Any]) -> dict[str, An
     training the old agent's rule under the new name.
     """
     stale: set[str] = set()
-    is_saved = set(SETTINGS) - {"seed", *_ADDED_SETTINGS} <= set(lower)
+    is_saved = set(SETTINGS) - {"seed", *ADDED_SETTINGS} <= set(lower)
     if is_saved:
-        lower = {**{name: getattr(Config(), name) for name in _ADDED_SETTINGS}, **lower}
+        lower = {**{name: getattr(Config(), name) for name in ADDED_SETTINGS}, **lower}
     changed = {key for key in upper.keys() & lower if is_saved and upper[key] != lower[key]}
     if "preset" in changed:
         raise UsageError(

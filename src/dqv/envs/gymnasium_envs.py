@@ -124,6 +124,12 @@ class GymnasiumEnvs:
             raw, reward, terminated, truncated, info = self.vector.step(self._actions)
         terminal, reward = np.array(terminated, bool), np.array(reward, np.float32)
         last, idle = np.logical_or(terminal, truncated), self._resetting
+        if not reward.shape == last.shape == idle.shape:
+            raise UsageError(
+                f"step() must give one reward, terminated and truncated for each of the "
+                f"{self.num_envs} environment(s), but their shapes are {reward.shape}, "
+                f"{terminal.shape} and {np.shape(truncated)}."
+            )
         outcome = observation = self._observation(raw, info)
         if self.mode is AutoresetMode.NEXT_STEP:
             self._resetting = last

@@ -22,11 +22,11 @@ class Model(eqx.Module):
 
     def __call__(self, parts: tuple[Array, ...]) -> Values:
         """Values in the user's units, for parts of the shape (batch, stack, ...)."""
-        values = self.head(self.inputs(shrunk(parts, self.scaling.parts)))
-        return jax.tree.map(lambda x: x * self.scaling.value_unit, values)
+        return jax.tree.map(lambda x: x * self.scaling.value_unit, self.head(self.inputs(parts)))
 
     def inputs(self, parts: tuple[Array, ...]) -> tuple[Array, ...]:
-        return tuple(x.astype(self.precision) for x in self.scaling.inputs(parts))
+        scaled = self.scaling.inputs(shrunk(parts, self.scaling.parts))
+        return tuple(x.astype(self.precision) for x in scaled)
 
     @property
     def weight_count(self) -> int:

@@ -11,10 +11,11 @@ import numpy as np
 from jax import lax
 
 from dqv.networks.convolution import convolve
-from dqv.networks.layers import initial_weights
+from dqv.networks.layers import Conv, initial_weights
 from dqv.types import Array
 
 _REACH = 2.0  # of the coordinates, either side of the centre
+_GRID_WEIGHT = 0.25  # at full weight, the grid's many features drown the peaks' few
 
 
 class Peaks(eqx.Module):
@@ -40,6 +41,17 @@ class Peaks(eqx.Module):
             for place, last in zip(places, lasts, strict=True)
         ]
         return jnp.concatenate([height, *(height * c for c in coordinates)], axis=1)
+
+
+class GridAndPeaks(eqx.Module):
+    """A convolution that keeps the picture's layout, beside peaks that hold in any place."""
+
+    grid: Conv
+    peaks: Peaks
+
+    def __call__(self, x: Array) -> Array:
+        grid = _GRID_WEIGHT * self.grid(x).reshape(len(x), -1)
+        return jnp.concatenate([grid, self.peaks(x)], axis=1)
 
 
 @jax.custom_jvp

@@ -6,9 +6,8 @@ import jax.numpy as jnp
 from jax import lax
 
 from dqv.config import Config
+from dqv.networks.torsos import HALVES_IMAGES
 from dqv.types import Array, Layout, Part
-
-_HALVING_TORSOS = ("peaks",)
 
 
 def seen_layout(layout: Layout, config: Config) -> Layout:
@@ -19,7 +18,7 @@ def seen_layout(layout: Layout, config: Config) -> Layout:
         shape = tuple(side // 2 if axis in axes else side for axis, side in enumerate(part.shape))
         return dataclasses.replace(part, shape=shape)
 
-    if config.torso not in _HALVING_TORSOS:
+    if config.torso not in HALVES_IMAGES:
         return layout
     return dataclasses.replace(layout, parts=tuple(map(halved, layout.parts)))
 
@@ -33,9 +32,11 @@ def _shrunk(x: Array, part: Part) -> Array:
     leading = x.ndim - len(part.shape)
     if x.shape[leading:] == part.shape:
         return x
-    total = x if jnp.issubdtype(x.dtype, jnp.floating) else x.astype(jnp.uint16)
+    is_float = jnp.issubdtype(x.dtype, jnp.floating)
+    total = x if is_float else x.astype(jnp.uint16)
     for axis in part.image_axes or ():
         end = 2 * part.shape[axis]
         even, odd = (lax.slice_in_dim(total, first, end, 2, leading + axis) for first in (0, 1))
         total = even + odd
-    return (total / 4).astype(x.dtype)
+    # Rounding down alone would erase a faint object.
+    return total / 4 if is_float else jnp.maximum(total // 4, total > 0).astype(x.dtype)

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -14,19 +14,26 @@ from jax import lax
 from dqv.config import Config
 from dqv.errors import UsageError, unknown
 from dqv.networks.layers import Conv, Hidden
-from dqv.networks.peaks import Peaks
+from dqv.networks.peaks import GridAndPeaks, Peaks
 from dqv.types import Array, Layout, Part
 
-# (channels, size, stride) of each convolution
+
+class Layer(NamedTuple):
+    channels: int
+    size: int
+    stride: int
+    peak_channels: int = 0  # beside the convolution
+
+
 CONVOLUTIONS = {
     "mlp": (),
-    "minatar": ((16, 3, 1),),
-    "nature": ((32, 8, 4), (64, 4, 2), (64, 3, 1)),
-    "patch": ((32, 6, 6), (48, 2, 2)),
-    "peaks": ((16, 3, 3), (16, 2, 2)),  # on images of half the size
+    "minatar": (Layer(16, 3, 1),),
+    "nature": (Layer(32, 8, 4), Layer(64, 4, 2), Layer(64, 3, 1)),
+    "patch": (Layer(32, 6, 6), Layer(48, 2, 2)),
+    "peaks": (Layer(16, 3, 3), Layer(16, 2, 2, peak_channels=32)),
 }
-_PEAK_CHANNELS, _PEAK_SIZE = 32, 4  # beside the last convolution of the peaks torso
-_GRID_WEIGHT = 0.25  # at full weight, the grid's many features drown the peaks' few
+HALVES_IMAGES = ("peaks",)
+_PEAK_SIZE = 4
 _SMALLEST_NATURE_IMAGE = 36
 
 
@@ -66,17 +73,6 @@ class Join(eqx.Module):
     def __call__(self, parts: tuple[Array, ...]) -> Array:
         features = [torso((x,))[-1] for torso, x in zip(self.torsos, parts, strict=True)]
         return jnp.concatenate([x.reshape(len(x), -1) for x in features], axis=1)
-
-
-class Beside(eqx.Module):
-    """A convolution that keeps the picture's layout, beside peaks that hold in any place."""
-
-    grid: Conv
-    peaks: Peaks
-
-    def __call__(self, x: Array) -> Array:
-        grid = _GRID_WEIGHT * self.grid(x).reshape(len(x), -1)
-        return jnp.concatenate([grid, self.peaks(x)], axis=1)
 
 
 class UserModule(eqx.Module):
@@ -125,16 +121,19 @@ def _part_torso(part: Part, config: Config, rng: np.random.Generator) -> Torso:
     if name == "auto":
         name = "nature" if min(sides) >= _SMALLEST_NATURE_IMAGE else "minatar"
     channels, blocks = widths[0] // math.prod(sides), []
-    for depth, (outputs, size, stride) in enumerate(CONVOLUTIONS[name], 1):
+    for outputs, size, stride, peak_channels in CONVOLUTIONS[name]:
         if min(sides) < size:
-            raise UsageError(f"these images are too small for the {name} torso. Use torso auto.")
-        block, peak_width = Conv(channels, outputs, size, stride, rng), 0
-        if name == "peaks" and depth == len(CONVOLUTIONS[name]):
-            peaks = Peaks(channels, _PEAK_CHANNELS, min(_PEAK_SIZE, *sides), rng)
-            block, peak_width = Beside(block, peaks), peaks.width
-        blocks.append(block)
+            raise UsageError(
+                f"images that the network sees as {part.shape} are too small for the {name} torso. "
+                "Use torso auto."
+            )
+        grid = Conv(channels, outputs, size, stride, rng)
+        peaks = (
+            Peaks(channels, peak_channels, min(_PEAK_SIZE, *sides), rng) if peak_channels else None
+        )
+        blocks.append(GridAndPeaks(grid, peaks) if peaks else grid)
         channels, sides = outputs, [(side - size) // stride + 1 for side in sides]
-        widths.append(channels * math.prod(sides) + peak_width)
+        widths.append(channels * math.prod(sides) + (peaks.width if peaks else 0))
     return Torso(Arrange(part.image_axes), tuple(blocks), tuple(widths))
 
 

@@ -115,7 +115,7 @@ def _run(jobs: list[Job], pool: Pool, summary: Summary, shown: bool) -> None:
 def _jobs(design: Study, cell: Cell, seeds: list[int], on_gpu: bool) -> Iterator[Job]:
     plan, config = cell.plan, cell.plan.config
     # A policy evaluation takes a moment, so its seeds stay together.
-    width = plan.mapped_seeds(on_gpu, len(seeds)) if design.task == CONTROL else len(seeds)
+    width = plan.seeds_per_call(on_gpu, len(seeds)) if design.task == CONTROL else len(seeds)
     for first in range(0, len(seeds), width):
         some = tuple(seeds[first : first + width])
         yield Job(

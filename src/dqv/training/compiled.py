@@ -10,7 +10,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from dqv.backend import compiler_options
 from dqv.envs.source import CompiledEnv
 from dqv.networks import Model
 from dqv.randomness import Purpose, key_for
@@ -85,5 +84,5 @@ def _programs(
         return jax.jit(jax.vmap(start)), jax.jit(
             jax.vmap(advance, (0, None, None)), donate_argnums=0
         )
-    options = compiler_options(weight_count, algorithm.config.batch_size)
+    options = algorithm.compiler_options(weight_count)
     return jax.jit(start), jax.jit(advance, donate_argnums=0, compiler_options=options)

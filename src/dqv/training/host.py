@@ -11,7 +11,6 @@ import jax
 import numpy as np
 from jax import lax
 
-from dqv.backend import compiler_options
 from dqv.envs.source import HostEnv
 from dqv.networks import Model
 from dqv.randomness import Purpose, host_seed
@@ -82,13 +81,12 @@ class HostDriver(Driver):
         step = np.int32(self.step)
         self._packed_state = self._programs.begin(self._packed_state, observation, step)
         begins = np.ones(self.algorithm.config.num_envs, bool)
-        has_history = self.algorithm.config.frame_stack > 1
-        return self._act(self.algorithm.empty_stack() if has_history else (), observation, begins)
+        return self._act(self.algorithm.empty_stack(), observation, begins)
 
     def _act(self, stack: Any, observation: Observation, begins: np.ndarray) -> Actor:
         sight = self._programs.sight.pack_on_host((observation, begins, self.step))
-        stack, action = self._programs.act(self._packed_state, stack, sight)
-        return Actor(stack, np.asarray(action))
+        pushed, action = self._programs.act(self._packed_state, stack, sight)
+        return Actor(stack if pushed is None else pushed, np.asarray(action))
 
     def _absorb_queue(self) -> None:
         if not self._queue:
@@ -110,14 +108,14 @@ class _Programs:
             return jax.ShapeDtypeStruct((algorithm.config.num_envs, *shape), dtype)
 
         parts = tuple(batch(part.dtype, *part.shape) for part in layout.parts)
-        seen = Observation(parts, batch("bool", layout.num_actions) if layout.masked else None)
+        frame = Observation(parts, batch("bool", layout.num_actions) if layout.masked else None)
         step, flags = np.int32(0), batch("bool")
-        timestep = TimeStep(seen, batch("float32"), flags, flags, flags, seen)
-        self.sight = Packing((seen, flags, step))
+        timestep = TimeStep(frame, batch("float32"), flags, flags, flags, frame)
+        self.sight = Packing((frame, flags, step))
         self.experience = Packing((step, batch("int32"), timestep))
         self.state = Packing(jax.eval_shape(algorithm.initial_state, model, np.uint32(0)))
 
-        options = compiler_options(model.weight_count, algorithm.config.batch_size)
+        options = algorithm.compiler_options(model.weight_count)
         jit = functools.partial(jax.jit, compiler_options=options)
         self.initial_state = jit(lambda *x: self.state.pack(algorithm.initial_state(*x)))
         self.begin = jit(self._begin, donate_argnums=0)
@@ -130,10 +128,8 @@ class _Programs:
     def _act(self, packed: Packed, stack: Any, sight: Packed) -> tuple[Any, Array]:
         state, algorithm = self.state.unpack(packed), self._algorithm
         model = lax.optimization_barrier(state.model)  # or unpacking slows the products down
-        actor = algorithm.act(
-            model, state.seed, stack or algorithm.empty_stack(), *self.sight.unpack(sight)
-        )
-        return stack and actor.stack, actor.action
+        actor = algorithm.act(model, state.seed, stack, *self.sight.unpack(sight))
+        return actor.stack if algorithm.config.frame_stack > 1 else None, actor.action
 
     def _absorb(self, packed: Packed, queue: Packed) -> Packed:
         def entry(index: Array | int) -> tuple[Array, Array, TimeStep]:

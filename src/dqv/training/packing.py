@@ -27,6 +27,7 @@ class Packing:
             for i, leaf in enumerate(self._leaves)
             if _fits_in_words(leaf)
         ]
+        self._bytes = sum(4 * self._leaves[i].size for i, _ in self._small)
 
     def pack(self, tree: Any) -> list[Array]:
         leaves = jax.tree.leaves(tree)
@@ -36,6 +37,8 @@ class Packing:
     def pack_on_host(self, tree: Any) -> list[HostOrDevice]:
         leaves = jax.tree.leaves(tree)
         words = b"".join([np.ascontiguousarray(leaves[i], word) for i, word in self._small])
+        if len(words) != self._bytes:
+            raise ValueError(f"expected {self._leaves}, but got {list(map(np.shape, leaves))}")
         return [np.frombuffer(words, np.int32), *[leaves[i] for i in self._large]]
 
     def unpack(self, packed: list[HostOrDevice]) -> Any:

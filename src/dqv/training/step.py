@@ -5,6 +5,7 @@ over seeds, where every branch on it would run both of its sides.
 """
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
@@ -13,7 +14,7 @@ import jax.numpy as jnp
 import optax
 from jax import lax
 
-from dqv.backend import on_cpu
+from dqv.backend import compiler_options, on_cpu
 from dqv.config import Config
 from dqv.networks import Model
 from dqv.networks.heads import Head
@@ -28,6 +29,8 @@ from dqv.training.tally import Tally
 from dqv.types import Array, HostOrDevice, Layout, Observation, Rule, TimeStep
 
 T = TypeVar("T")
+
+_USES_OF_INPUT = 32
 
 
 class State(NamedTuple):
@@ -52,7 +55,13 @@ class Algorithm:
         self.config, self.layout = config, layout
         self.learns_v = check_rule(rule, config, layout.num_actions)
         self.learner = Learner(config, rule)
-        self.replay = Replay(seen_layout(layout, config), config)
+        self._seen = seen_layout(layout, config)
+        self.replay = Replay(self._seen, config)
+
+    def compiler_options(self, weight_count: int) -> dict[str, str | bool]:
+        # A convolution has few weights, but uses each input many times.
+        inputs = self.config.frame_stack * sum(math.prod(part.shape) for part in self._seen.parts)
+        return compiler_options(self.config.batch_size * max(weight_count, _USES_OF_INPUT * inputs))
 
     def initial_state(self, model: Model, seed: Array) -> State:
         optimizer = self.learner.optimizer.init(model.head)
@@ -80,13 +89,13 @@ class Algorithm:
         """Start an episode in every environment, cutting those that are open."""
         no = jnp.zeros(self.config.num_envs, bool)
         reset = TimeStep(observation, no.astype(jnp.float32), no, no, ~no, observation)
-        replay = self.replay.add(state.replay, no.astype(jnp.int32), self._as_seen(reset))
+        replay = self.replay.add(state.replay, no.astype(jnp.int32), self._for_learning(reset))
         return state._replace(replay=replay, tally=state.tally.after_step(reset, step))
 
     def absorb(self, state: State, action: Array, timestep: TimeStep, step: Array) -> State:
         """Store the transitions that bring the count to `step`, and do the updates now due."""
         tally = state.tally.after_step(timestep, step)
-        timestep = self._as_seen(timestep)
+        timestep = self._for_learning(timestep)
         state = state._replace(
             statistics=state.statistics.updated(timestep.observation.parts, timestep.reward),
             replay=self.replay.add(state.replay, action, timestep),
@@ -96,10 +105,10 @@ class Algorithm:
         due = schedules.rounds_due(self.config, step)
         return lax.fori_loop(done + 1, due + 1, self._round, state)
 
-    def _as_seen(self, timestep: TimeStep) -> TimeStep:
-        """The step as the learner gets it."""
+    def _for_learning(self, timestep: TimeStep) -> TimeStep:
+        """The step with images at the size that the network sees, and rewards clipped."""
         outcome, observation = (
-            x._replace(parts=shrunk(x.parts, self.replay.ring.layout.parts))
+            x._replace(parts=shrunk(x.parts, self._seen.parts))
             for x in (timestep.outcome, timestep.observation)
         )
         reward = jnp.clip(timestep.reward, -1, 1) if self.config.clip_rewards else timestep.reward
