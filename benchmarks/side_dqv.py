@@ -15,6 +15,7 @@ def settings_for(work: Work) -> dict[str, Any]:
     if work.network == "nature":
         return {**settings, "preset": "nature"}
     plain = {"layer_norm": False, "normalize_observations": False, "normalize_rewards": False}
+    plain |= {"exploration_repeat": 1}
     return {**settings, **plain, "n_steps": 1, "learning_rate": 1e-4, "loss": "huber"}
 
 

@@ -34,10 +34,11 @@ def exploration_draws(seed: Array, step: Array, num_envs: int, repeat: int) -> A
     """
     lanes, time = np.arange(num_envs), step // num_envs
     durations = np.minimum(2 ** np.arange((repeat - 1).bit_length() + 1), repeat)
-    held_since = time - time % repeat % durations
+    turns = (time // repeat + lanes[: len(durations)]) % len(durations)  # later lanes repeat these
+    held_since = time - time % repeat % jnp.asarray(durations)[turns]
     keys = fast_key_for(seed, Purpose.EXPLORATION, held_since * num_envs)
-    by_duration = jax.vmap(lambda key: jax.random.uniform(key, (num_envs, 2)))(keys)
-    return by_duration[(time // repeat + lanes) % len(durations), lanes]
+    by_turn = jax.vmap(lambda key: jax.random.uniform(key, (num_envs, 2)))(keys)
+    return by_turn[lanes % len(durations), lanes]
 
 
 def legal_only(q: Array, mask: Array | None) -> Array:
