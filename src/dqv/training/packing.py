@@ -36,7 +36,7 @@ class Packing:
 
     def pack_on_host(self, tree: Any) -> list[HostOrDevice]:
         leaves = jax.tree.leaves(tree)
-        words = b"".join([np.ascontiguousarray(leaves[i], word) for i, word in self._small])
+        words = b"".join([np.asarray(leaves[i], word).tobytes() for i, word in self._small])
         if len(words) != self._bytes:
             raise ValueError(f"expected {self._leaves}, but got {list(map(np.shape, leaves))}")
         return [np.frombuffer(words, np.int32), *[leaves[i] for i in self._large]]
