@@ -140,8 +140,7 @@ def run_seeds(
             stack.enter_context(folder.locked(patience))
         groups = _groups(plans, folders)
         for plan, folder in zip(plans, folders, strict=True):
-            if folder.config() != plan.config:  # now, so that an interruption loses no new total
-                folder.write_config(plan.config)
+            folder.update_config(plan.config)  # now, so that an interruption loses no new total
         # On a CPU, a thread for each seed is as fast as mapping them, and uses every core.
         threads = plans[0].source.compiled and backend.on_cpu() and len(groups) > 1
         widest = max((len(members) for _, members in groups), default=1)

@@ -57,6 +57,10 @@ class SeedFolder:
     def write_config(self, config: Config) -> None:
         write_atomically(self.config_file, tomli_w.dumps(config.to_dict()).encode())
 
+    def update_config(self, config: Config) -> None:
+        if self.config() != config:
+            self.write_config(config)
+
     def config(self) -> Config:
         settings = read_toml(self.config_file)
         try:

@@ -28,8 +28,7 @@ class Recorder:
         folder = self.folder
         for stale in folder.result_file, folder.failure_file, *folder.path.glob(f".*{PARTIAL}"):
             stale.unlink(missing_ok=True)
-        if folder.config() != config:
-            folder.write_config(config)
+        folder.update_config(config)
         self.checkpoints.keep_only(self.checkpoint_step)
         self._best = saved_score(folder.best_file) if folder.best_file.exists() else None
         with contextlib.ExitStack() as stack:
