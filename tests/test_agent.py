@@ -42,6 +42,18 @@ def test_an_observation_of_the_wrong_shape_is_refused(agent):
         agent.predict(np.zeros(8))
 
 
+@pytest.mark.parametrize("size", [1, 3, 4])
+def test_a_list_of_tuples_is_a_batch_of_observations(size):
+    agent = dqv.Agent("dqn", "Blackjack-v1")
+    hands = [(14, 10, 0), (12, 3, 1), (20, 5, 0), (18, 2, 0)][:size]
+    singly = [agent.q_values(hand) for hand in hands]
+    for batch in hands, tuple(np.transpose(hands)):
+        np.testing.assert_allclose(agent.q_values(batch), singly, atol=1e-5)
+    for wrong in np.array(hands), (14, 11, 0):
+        with pytest.raises(dqv.UsageError, match="takes observations from"):
+            agent.predict(wrong)
+
+
 def test_a_second_learn_trains_that_much_more(agent):
     twice = dqv.Agent("dqv", "CartPole-v1", **SMALL).learn(256).learn(384)
     assert twice.num_timesteps == 640
@@ -152,10 +164,10 @@ def test_own_parts_train_and_must_be_passed_again(torso, tmp_path):
     agent = dqv.Agent("dqn", CompiledCounter(), **SMALL, **parts, n_steps=1, learning_rate=0.01)
     agent.learn(3_000).save(path)
     assert agent.weight_count == (16 + 72) + 9 * 16 + 17 * 2
-    np.testing.assert_allclose(dqv.Agent.load(path, **parts).q_values([2.0]), 0.5, atol=0.03)
+    np.testing.assert_allclose(dqv.Agent.load(path, torso=torso).q_values([2.0]), 0.5, atol=0.03)
     for missing in parts:
         with pytest.raises(dqv.UsageError, match=f"its own {missing}"):
-            dqv.Agent.load(path, **{**parts, missing: None})
+            dqv.Agent.load(path, CompiledCounter(), **{**parts, missing: None})
     with pytest.raises(dqv.UsageError, match="do not fit this torso"):
         dqv.Agent.load(path, rule=halved, torso=Tanh((1,), jax.random.key(0), width=9))
 

@@ -69,16 +69,6 @@ def test_flags_beat_the_file_and_the_file_beats_the_preset(command):
     )
 
 
-def test_a_saved_config_taken_back_with_another_agent_is_that_agent():
-    from dqv.plan import make_plan, override
-
-    saved = make_plan("CartPole-v1", {"agent": "prioritized-dueling"}).config.to_dict()
-    changes = {"agent": "dqv", "learning_rate": 0.5}
-    assert (
-        make_plan(None, override(saved, changes)).config == make_plan("CartPole-v1", changes).config
-    )
-
-
 def test_keyword_arguments_reach_the_environment(command):
     line = f"train --env toys:Counter-v0 --agent dqn --num-envs 1 {FLAGS} --out run"
     code, _, error = command(f"{line} --env-kwargs poison_at=7 poison=reward")
@@ -106,6 +96,11 @@ def test_keyword_arguments_reach_the_environment(command):
         ("train --env gymnax:CartPole-v1 --env-kwargs colour=red", "Check env_kwargs"),
         ("train --env CartPole-v1 --env-kwargs max_episode_steps=0", "above 0"),
         ("train --env CartPole-v1 --rule toys:weights", "must take (transition"),
+        ("train --env CartPole-v1 --loss optax:huber_loss", "unknown loss"),
+        ("train --env CartPole-v1 --replay my:Buffer", "unknown replay"),
+        ("train --env CartPole-v1 --optimizer adamw", "Did you mean 'adam'?"),
+        ("train --env PongNoFrameskip-v0", "Use PongDeterministic-v4"),
+        ("train --env CartPole-v1 --eval-env Acrobot-v1", "eval_env has"),
         ("train --env Pendulum-v1", "continuous"),
         ("train --env ALE/Pong-v5 --buffer-size 1e9", "would fit"),
         ("train --config missing.toml", "cannot read missing.toml"),

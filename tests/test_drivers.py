@@ -10,7 +10,7 @@ import dqv
 from dqv.plan import make_plan
 from dqv.replay.priorities import Rank
 from dqv.training.compiled import CompiledDriver
-from toys import SMALL, CompiledCounter, HostCounter, agent_weights, weights
+from toys import SMALL, CompiledCounter, HostCounter, ReusingCounter, agent_weights, weights
 
 
 def sampled(agent):
@@ -35,10 +35,11 @@ def assert_counts_up(agent):
     "make",
     [
         CompiledCounter,
-        lambda: HostCounter,
+        lambda: ReusingCounter,
+        ReusingCounter,
         *(lambda m=m: SyncVectorEnv([HostCounter] * 4, autoreset_mode=m) for m in AutoresetMode),
     ],
-    ids=["compiled", "factory", *(mode.value for mode in AutoresetMode)],
+    ids=["compiled", "factory", "instance", *(mode.value for mode in AutoresetMode)],
 )
 def test_every_stored_step_counts_up_by_one(make):
     agent = dqv.Agent("dqn", make(), **SMALL, n_steps=1, exploration_final_eps=1)

@@ -198,6 +198,18 @@ def test_an_instance_is_used_as_it_is():
         dqv.Agent("dqn", env, num_envs=2)
 
 
+def test_a_function_that_gives_one_object_again_and_again_is_refused():
+    env = HostCounter()
+    with pytest.raises(dqv.UsageError, match="same environment every time"):
+        dqv.Agent("dqn", lambda: gymnasium.wrappers.TimeLimit(env, 5))
+
+
+@pytest.mark.parametrize("value", [(3, 3), [(3, 3)], {0: 1.0}, None, [[None]], np.zeros(2)])
+def test_arguments_that_a_saved_run_would_change_are_refused(value):
+    with pytest.raises(dqv.UsageError, match="pass a function"):
+        dqv.Agent("dqn", HostCounter, env_kwargs={"poison": value})
+
+
 def test_an_environment_given_for_evaluation_is_not_copied():
     second = HostCounter()
     settings = {**SMALL, "eval_interval": 100, "eval_episodes": 2}

@@ -82,6 +82,8 @@ def test_different_settings_are_not_pooled_and_a_seed_counts_once(tmp_path):
         "dqn (gamma=0.5)": [1, 2],
         "dqn (gamma=0.9)": [3, 4, 5],
     }
+    repeats = [row[-1] for row in dqv.report(tmp_path)["missing-runs"].rows]
+    assert repeats == ["a repeat: c/seed-0", "a repeat: c/seed-1"]
 
 
 def test_failures_and_few_seeds_show_and_users_text_stays_text(command):

@@ -251,11 +251,3 @@ def test_a_folder_with_the_users_own_config_is_no_run(tmp_path):
     (tmp_path / "config.toml").write_text('env = "CartPole-v1"')
     with pytest.raises(dqv.UsageError, match="holds no run"):
         dqv.resume(tmp_path)
-
-
-def test_a_factory_that_is_passed_again_gets_its_saved_arguments(tmp_path):
-    dqv.Agent("dqn", HostCounter, env_kwargs={"poison_at": 2, "poison": "exception"}).save(
-        tmp_path / "m"
-    )
-    with pytest.raises(ZeroDivisionError):
-        dqv.Agent.load(tmp_path / "m", HostCounter).evaluate(1)

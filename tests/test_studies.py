@@ -14,6 +14,7 @@ SETTINGS = "[settings]\ntotal_timesteps = 400\n" + "".join(
     f"{k} = {json.dumps(v)}\n" for k, v in SMALL.items()
 )
 HEAD = 'agents = ["dqn"]\nenvs = ["toys:Counter-v0"]\nseeds = [0, 1]\n'
+CORRIDOR = 'task = "policy-evaluation"\nenvs = ["dqv/Corridor5-v0"]\nseeds = [0]\n'
 
 
 def results(out="out"):
@@ -65,6 +66,7 @@ def test_the_best_grid_point_is_reported_on_fresh_seeds(command):
         (HEAD.replace("dqn", "dqm"), "Did you mean 'dqn'?"),
         (HEAD.replace("[0, 1]", "[0.5]"), "seed must be a whole number"),
         (HEAD.replace("toys:Counter-v0", "Pendulum-v1"), "continuous"),
+        (f'{CORRIDOR}agents = ["rdq"]', "the rule rdq would do nothing"),
         (HEAD + "gamma = 0.5", "Settings go under [settings]"),
         (HEAD + "[settings]\ngama = 0.5", "Did you mean 'gamma'?"),
         (HEAD + "[grid]\ngamma = 0.5", "a list for each setting"),
@@ -120,8 +122,7 @@ def test_the_corridors_exact_q_matches_its_steps():
 
 def test_policy_evaluation_converges_to_the_exact_q(command):
     Path("s.toml").write_text(
-        'task = "policy-evaluation"\nagents = ["dueling"]\nenvs = ["dqv/Corridor5-v0"]\n'
-        "seeds = [0]\n"
+        f'{CORRIDOR}agents = ["dueling"]\n'
         "[settings]\ntotal_timesteps = 30000\nlog_interval = 500\ngamma = 0.9\n"
         "learning_rate_decay_steps = 0\n"
     )
@@ -130,3 +131,6 @@ def test_policy_evaluation_converges_to_the_exact_q(command):
     errors = run.curve("eval/squared_error")[1]
     assert errors[-1] < errors[0] / 100
     assert dqv.report("out", out="r.html")["squared-error"].rows[0][-1] == errors[-1]
+
+    (run.path / "result.json").rename(run.path / "failure.txt")
+    assert "1 runs finished, 0 skipped, 0 failed" in command("study s.toml --out out")[1]

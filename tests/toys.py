@@ -107,7 +107,7 @@ class HostCounter(gymnasium.Env):
     action_space = spaces.Discrete(2)
 
     def __init__(self, poison_at=None, poison="observation"):
-        self.buffer = np.zeros(1, np.float32)  # reused, as Gymnasium does not forbid
+        self.buffer = np.zeros(1, np.float32)
         self.poison_at, self.poison, self.steps = poison_at, poison, 0
 
     def reset(self, *, seed=None, options=None):
@@ -127,6 +127,16 @@ class HostCounter(gymnasium.Env):
             else:
                 self.buffer[0], ends = np.nan, False
         return self.buffer.copy(), reward, bool(ends), self.count == 6, {}
+
+
+class ReusingCounter(HostCounter):
+    """Hands out the same array every time, as Gymnasium does not forbid."""
+
+    def reset(self, *, seed=None, options=None):
+        return self.buffer, super().reset(seed=seed)[1]
+
+    def step(self, action):
+        return self.buffer, *super().step(action)[1:]
 
 
 class CompiledCounter(GymnaxStyle):

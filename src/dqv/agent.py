@@ -12,10 +12,8 @@ import numpy as np
 from dqv import backend
 from dqv.analysis.evaluation import Evaluation, evaluate
 from dqv.config import MAX_STEPS, Config, checked
-from dqv.envs.registry import find_source
 from dqv.envs.source import Source
 from dqv.errors import TrainingError, UsageError
-from dqv.launch import recorded_env, saved_env_kwargs, saved_plan, with_parts
 from dqv.plan import Plan, make_plan
 from dqv.policy import Policy
 from dqv.runs.folder import SeedFolder, check_is_free, seed_folders
@@ -23,6 +21,7 @@ from dqv.runs.model_file import Trained, load_model, save_model
 from dqv.runs.progress import Progress
 from dqv.runs.recorder import Recorder, resume_steps
 from dqv.runs.stopping import stop_requests
+from dqv.saved import recorded_env, saved_env_kwargs, saved_plan, source_for, with_parts
 from dqv.trainer import Callback, Member, Trainer
 
 
@@ -69,14 +68,14 @@ class Agent:
         """An agent from a model file, or from a run with one seed. It predicts without `env`.
 
         With `env` it can learn on from these weights, with an empty replay and fresh schedules.
-        A rule or torso of your own must be passed again.
+        A torso of your own must be passed again, and so must a rule if it is to learn.
         """
         backend.prepare()
         path = Path(path).expanduser()
         trained = load_model(_only_seed(path).model_file if path.is_dir() else path, torso)
-        settings, plan = with_parts(trained.config, rule, torso), None
+        plan = None
         if env is not None:
-            source = source_for(trained, env)
+            settings, source = with_parts(trained.config, rule, torso), source_for(trained, env)
             settings["env_kwargs"] = saved_env_kwargs(trained.config, env)
             if source.fixed_num_envs:
                 settings |= {
@@ -259,7 +258,7 @@ class Agent:
         if env is None and self._plan:
             return self._plan.eval_source or self._plan.source
         trained = self._current().trained
-        env = recorded_env(trained.config, None) if env is None else env
+        env = recorded_env(trained.config.env, None) if env is None else env
         return source_for(trained, env).for_evaluation_only()
 
 
@@ -277,12 +276,6 @@ def evaluation_config(config: Config, episodes: Any, settings: dict[str, Any]) -
             "eval_eps, eval_max_steps and noop_max."
         )
     return dataclasses.replace(config, **changes)
-
-
-def source_for(trained: Trained, env: Any) -> Source:
-    source = find_source(env, saved_env_kwargs(trained.config, env))
-    trained.spaces.check_matches(source.spaces, source.name)
-    return source
 
 
 def _only_seed(run: Path) -> SeedFolder:

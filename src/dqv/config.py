@@ -105,6 +105,7 @@ class Config:
     terminal_on_life_loss: bool = _setting(False, "Atari: losing a life ends the bootstrap")
     noop_max: int = _setting(30, "Atari: the most no-ops before an episode", high=1_000)
 
+    eval_env: str = _setting("", "where to evaluate, if not on fresh copies of env")
     eval_interval: int = _setting(0, "steps between evaluations; 0 is never")
     eval_episodes: int = _setting(10, "episodes in an evaluation during training", 1, 1_000_000)
     final_eval_episodes: int = _setting(30, "fresh episodes at the end; 0 is none", 0, 1_000_000)
@@ -133,7 +134,7 @@ class Config:
 
 SETTINGS = {field.name: field for field in dataclasses.fields(Config)}
 # Older runs' files lack these. A new setting goes here, with a default that changes nothing.
-ADDED_SETTINGS = ("exploration_repeat",)
+ADDED_SETTINGS = ("exploration_repeat", "eval_env")
 
 _UNCOMPILED = [
     name
@@ -213,32 +214,30 @@ def _convert(field: dataclasses.Field, value: Any) -> Any:
         return tuple(_number(field, item, whole=True) for item in items)
     if not isinstance(value, Mapping):
         raise UsageError(f"{name} must be a table of names and values, not {value!r}.")
-    try:
-        # A round trip proves that the run's own files can give these values back.
-        return json.loads(json.dumps(dict(value)), object_hook=_without_nulls)
-    except (TypeError, ValueError):
+    if not _is_plain(dict(value)):
         raise UsageError(
-            f"{name} can hold only text, numbers, booleans, lists and tables. For other values, "
-            "pass a function that makes the environment."
-        ) from None
+            f"{name} can hold only what config.toml gives back unchanged: text, numbers, booleans, "
+            "lists, and tables with text keys. For other values, such as tuples, pass a function "
+            "that makes the environment."
+        )
+    return json.loads(json.dumps(dict(value)))
 
 
-def _without_nulls(table: dict[str, Any]) -> dict[str, Any]:
-    if any(v is None or (isinstance(v, list) and None in v) for v in table.values()):
-        raise ValueError("TOML has no null")
-    return table
+def _is_plain(value: Any) -> bool:
+    if isinstance(value, dict):
+        return all(isinstance(key, str) and _is_plain(item) for key, item in value.items())
+    if isinstance(value, list):
+        return all(map(_is_plain, value))
+    return isinstance(value, str | int | float)
 
 
 def _text(field: dataclasses.Field, value: Any) -> str:
     if not isinstance(value, str):
         raise UsageError(f"{field.name} must be text, not {value!r}.")
     text = value.strip()
-    if field.name in ("env", "wandb_project") or ":" in text:
+    if field.name in ("env", "eval_env", "wandb_project") or ":" in text:
         return text
-    text = text.lower().replace("_", "-")
-    if (choices := field.metadata["choices"]) and text not in choices:
-        raise unknown(field.name, value, choices)
-    return text
+    return text.lower().replace("_", "-")
 
 
 def _number(field: dataclasses.Field, value: Any, whole: bool) -> int | float:

@@ -13,13 +13,13 @@ from typing import Any
 
 from dqv import backend
 from dqv.config import Config, checked, checked_seeds
-from dqv.envs.source import Source
 from dqv.errors import UsageError
 from dqv.plan import Plan, make_plan
 from dqv.runs.folder import SeedFolder, check_is_free, seed_folders
 from dqv.runs.progress import Progress
 from dqv.runs.recorder import Recorder, resume_steps
 from dqv.runs.stopping import stop_requests
+from dqv.saved import saved_plan
 from dqv.trainer import Callback, Member, Trainer, show
 
 Result = dict[str, Any]
@@ -67,7 +67,7 @@ def resume(
 ) -> list[Result]:
     """Continue every seed of a run from its checkpoint, to its old total or to a new one.
 
-    An environment without an id, and a rule or torso of your own, must be passed again.
+    An env or eval_env without an id, and a rule or torso of your own, must be passed again.
     """
     started = time.monotonic()
     folders = seed_folders(Path(run).expanduser())
@@ -78,52 +78,6 @@ def resume(
         source = plans[0].source if plans else env
         plans.append(saved_plan(folder, source, eval_env, rule, torso).with_settings(**changes))
     return run_seeds(plans, folders, callback, progress_bar, started)
-
-
-def saved_plan(folder: SeedFolder, env: Any, eval_env: Any, rule: Any, torso: Any) -> Plan:
-    config = folder.config()
-    if env is None:
-        env = recorded_env(config, folder.path)
-    settings = with_parts(config, rule, torso) | {"env_kwargs": saved_env_kwargs(config, env)}
-    return make_plan(env, settings, eval_env)
-
-
-def saved_env_kwargs(config: Config, env: Any) -> dict[str, Any]:
-    """They belong to the saved id, or to the function that is passed again."""
-    name = env.name if isinstance(env, Source) else env
-    same = name.lower() == config.env.lower() if isinstance(name, str) else callable(env)
-    return config.env_kwargs if same else {}
-
-
-def with_parts(config: Config, rule: Any, torso: Any) -> dict[str, Any]:
-    """Saved settings with the user's own parts, which are never imported by their saved names."""
-    settings = config.to_dict()
-    for key, part in ("rule", rule), ("torso", torso):
-        if ":" in settings[key]:
-            if part is None:
-                raise UsageError(
-                    f"this agent has its own {key}, {settings[key]}. Pass {key} again."
-                )
-            settings[key] = part
-        elif part is not None:
-            raise UsageError(f"this agent has the built-in {key} {settings[key]}. Leave {key} out.")
-    return settings
-
-
-def recorded_env(config: Config, folder: Path | None) -> str:
-    """The id in a run's settings, unless opening it could run code that came with the data."""
-    module = config.env.rpartition(":")[0]
-    if module in ("", "gymnasium", "gymnax"):
-        return config.env
-    # Where the working directory would supply the module, and the packages above it.
-    code = Path(*module.split("."))
-    found = [x.resolve() for x in (code, *code.parents[:-1]) if any(x.parent.glob(f"{x.name}*"))]
-    if folder is None or any(x.is_relative_to(folder.resolve().parent) for x in found):
-        raise UsageError(
-            f"this agent's environment is in the module {module}, and a saved name is not "
-            f"imported. If you trust it, give it again: --env {config.env}"
-        )
-    return config.env
 
 
 def run_seeds(

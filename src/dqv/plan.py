@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from dqv import backend, presets
-from dqv.config import ADDED_SETTINGS, SETTINGS, Config, checked
+from dqv.config import SETTINGS, Config, checked
 from dqv.envs.registry import find_source, import_module
 from dqv.envs.source import Source
 from dqv.errors import UsageError, unknown
@@ -69,20 +69,19 @@ def make_plan(env: Any, settings: Mapping[str, Any], eval_env: Any = None) -> Pl
     backend.prepare()
     parts = {key: settings[key] for key in ("rule", "torso") if callable(settings.get(key))}
     given = checked({**settings, **{key: part_name(part) for key, part in parts.items()}})
-    agent, preset = given.get("agent", Config().agent), given.get("preset", Config().preset)
-    if agent not in presets.AGENTS:
-        raise unknown("agent", agent, presets.AGENTS)
-    if preset not in presets.PRESETS:
-        raise unknown("preset", preset, presets.PRESETS)
+    given.setdefault("agent", Config().agent)
+    given.setdefault("preset", Config().preset)
+    check_names(given)
 
     source = find_source(given.get("env", "") if env is None else env, given.get("env_kwargs", {}))
     if eval_env is not None and eval_env is env and source.fixed_num_envs:
         raise UsageError("evaluating on env itself would break its episodes. Make a second one.")
-    eval_source = None if eval_env is None else find_source(eval_env, {}).for_evaluation_only()
+    eval_env = given.get("eval_env", "") if eval_env is None else eval_env
+    eval_source = None if eval_env == "" else find_source(eval_env, {}).for_evaluation_only()
     if eval_source:
         source.spaces.check_matches(eval_source.spaces, "eval_env")
-    defaults = _defaults(agent, preset, given, source, eval_source)
-    resolved: dict[str, Any] = {**defaults, **given, "env": source.name}
+    names = {"env": source.name, "eval_env": eval_source.name if eval_source else ""}
+    resolved: dict[str, Any] = _defaults(given, source, eval_source) | given | names
     config = Config(**resolved)
     _check_against(config, source)
     check_installed(config)
@@ -94,32 +93,23 @@ def make_plan(env: Any, settings: Mapping[str, Any], eval_env: Any = None) -> Pl
     return plan
 
 
-def override(lower: Mapping[str, Any], upper: Mapping[str, Any]) -> dict[str, Any]:
-    """`upper` over `lower`, less the settings in `lower` that only followed from replaced ones.
+def check_names(given: Mapping[str, Any]) -> None:
+    known = {name: field.metadata.get("choices") for name, field in SETTINGS.items()}
+    known |= {"agent": presets.AGENTS, "preset": presets.PRESETS}
+    for name, value in given.items():
+        if (choices := known[name]) and value not in choices:
+            raise unknown(name, value, choices)
 
-    A run's config.toml spells everything out. Taken back with another agent, it must not keep
-    training the old agent's rule under the new name.
-    """
-    stale: set[str] = set()
-    is_saved = set(SETTINGS) - {"seed", *ADDED_SETTINGS} <= set(lower)
-    if is_saved:
-        lower = {**{name: getattr(Config(), name) for name in ADDED_SETTINGS}, **lower}
-    changed = {key for key in upper.keys() & lower if is_saved and upper[key] != lower[key]}
-    if "preset" in changed:
-        raise UsageError(
-            f"the config file spells out every setting, so the preset {upper['preset']} would "
-            "change nothing. Leave one of them out."
-        )
-    if "env" in changed:
-        stale |= {"env_kwargs", "eval_max_steps"}
-    for key, table in ("agent", presets.AGENTS), ("replay", presets.REPLAYS):
-        if key in changed:
-            stale |= {*table.get(lower[key], ()), *table.get(upper[key], ())}
-    if "replay" in stale:
-        stale |= set(presets.REPLAYS["rank"])
-    if "learning_rate" in upper and lower.get("value_learning_rate") == lower.get("learning_rate"):
-        stale.add("value_learning_rate")
-    return {**{key: value for key, value in lower.items() if key not in stale}, **upper}
+
+def named_defaults(given: Mapping[str, Any], family: str) -> dict[str, Any]:
+    """What follows from the given agent, preset and replay, on a family of environments."""
+    preset = given["preset"]
+    defaults = {**presets.AGENTS[given["agent"]], **presets.PRESETS[preset][family]}
+    replay = given.get("replay", defaults["replay"])
+    defaults |= presets.REPLAYS[replay]
+    if replay != "uniform":
+        defaults |= presets.WITH_PRIORITIES.get(preset, {})
+    return defaults
 
 
 def find_rule(name: str) -> Rule:
@@ -141,24 +131,25 @@ def part_name(part: Any) -> str:
             return name
     named = part.func if isinstance(part, functools.partial) else part
     named = named if hasattr(named, "__qualname__") else type(named)
-    # Importing a partial's name would silently lose its arguments, so that name must not resolve.
-    return f"{named.__module__}:{named.__qualname__}{'(...)' * isinstance(part, functools.partial)}"
+    name = f"{named.__module__}:{named.__qualname__}"
+    if not isinstance(part, functools.partial):
+        return name
+    # With its arguments, the name tells runs apart, and cannot be imported without them.
+    numbers = {key: x for key, x in part.keywords.items() if isinstance(x, int | float)}
+    shown = [f"{key}={x}" for key, x in sorted(numbers.items())]
+    hidden = bool(part.args) or len(numbers) < len(part.keywords)
+    return f"{name}({', '.join(shown + ['...'] * hidden)})"
 
 
-def _defaults(
-    agent: str, preset: str, given: dict[str, Any], source: Source, eval_source: Source | None
-) -> dict[str, Any]:
+def _defaults(given: dict[str, Any], source: Source, eval_source: Source | None) -> dict[str, Any]:
+    preset = given["preset"]
     by_family = presets.PRESETS[preset]
     if source.family not in by_family:
         raise UsageError(
             f"the preset {preset} is for {' and '.join(by_family)} environments, which "
             f"{source.name} is not. Use the preset fast, or another id from `dqv list`."
         )
-    defaults = {**presets.AGENTS[agent], **by_family[source.family]}
-    replay = given.get("replay", defaults["replay"])
-    defaults |= presets.REPLAYS[replay]
-    if replay != "uniform":
-        defaults |= presets.WITH_PRIORITIES.get(preset, {})
+    defaults = named_defaults(given, source.family)
     defaults["value_learning_rate"] = given.get("learning_rate", defaults["learning_rate"])
     if time_limit := (eval_source or source).time_limit:
         defaults.setdefault("eval_max_steps", time_limit)

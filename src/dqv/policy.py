@@ -7,7 +7,7 @@ import gymnasium
 import jax
 import numpy as np
 
-from dqv.envs.spaces import pick
+from dqv.envs.spaces import legal_actions, pick
 from dqv.errors import UsageError
 from dqv.runs.model_file import Trained
 from dqv.training import acting
@@ -23,7 +23,7 @@ class Policy:
 
     def values(self, observation: Any) -> np.ndarray:
         """Each action's Q and then V, along the last axis."""
-        stack, is_batch = self._stacked(observation)
+        stack, is_batch = self._stacked(self._by_component(observation))
         values = self._values(stack)
         return values if is_batch else values[0]
 
@@ -35,6 +35,7 @@ class Policy:
         action_masks: Any,
         explorer: np.random.Generator | None,
     ) -> tuple[np.ndarray, Any]:
+        observation = self._by_component(observation)
         if self._wants_stacking(observation, episode_start):
             stack = state = self._pushed(observation, state, np.asarray(episode_start, bool))
             is_batch = True
@@ -74,7 +75,34 @@ class Policy:
             if shape[len(shape) - len(own) :] != own:
                 return None
             found.add(shape[: len(shape) - len(own)])
+        whole = self.spaces.observation
+        if isinstance(whole, gymnasium.spaces.Tuple) and len(observation) != len(whole):
+            return None
         return found.pop() if len(found) == 1 else None
+
+    def _by_component(self, observation: Any) -> Any:
+        """A list of tuples or dicts becomes one of batches, as a vector environment gives."""
+        space = self.spaces.observation
+        is_list_of_samples = (
+            isinstance(space, gymnasium.spaces.Tuple | gymnasium.spaces.Dict)
+            and isinstance(observation, list)
+            and all(
+                isinstance(x, tuple | dict) and self._leading_shape(x) is not None
+                for x in observation
+            )
+        )
+        return _transposed(space, observation) if is_list_of_samples else observation
+
+    def _encoded(self, observation: Any, leading_axes: int) -> tuple[Any, ...]:
+        for path, space in self.spaces.leaves.items():
+            if isinstance(space, gymnasium.spaces.Discrete):
+                values = np.asarray(pick(observation, path))
+                if (outside := (values < space.start) | (values >= space.start + space.n)).any():
+                    raise UsageError(
+                        f"{values[outside][0]} is not in {space}. This agent takes observations "
+                        f"from {self.spaces.observation}."
+                    )
+        return self.spaces.encode(observation, leading_axes=leading_axes)
 
     def _stacked(self, observation: Any) -> tuple[tuple[np.ndarray, ...], bool]:
         size = self.config.frame_stack
@@ -88,7 +116,7 @@ class Policy:
                 f"this agent takes {stacks}observations from {self.spaces.observation}, singly or "
                 f"in a batch, but got the shape {given}."
             )
-        parts = self.spaces.encode(observation, leading_axes=len(leading))
+        parts = self._encoded(observation, len(leading))
         return tuple(x.reshape(-1, size, *x.shape[1:]) for x in parts), batch_axes == 1
 
     def _wants_stacking(self, observation: Any, episode_start: Any) -> bool:
@@ -100,7 +128,7 @@ class Policy:
     def _pushed(self, frames: Any, stack: Any, begins: np.ndarray) -> tuple[np.ndarray, ...]:
         if stack is None:
             stack = acting.empty_stack(self.spaces.layout, len(begins), self.config.frame_stack)
-        return jax.device_get(jax.jit(acting.push)(stack, self.spaces.encode(frames), begins))
+        return jax.device_get(jax.jit(acting.push)(stack, self._encoded(frames, 1), begins))
 
     def _legal(self, masks: Any, shape: tuple[int, ...]) -> np.ndarray:
         masks = np.asarray(masks, bool)
@@ -108,7 +136,15 @@ class Policy:
             raise UsageError(
                 f"action_masks must have the shape {shape} or {shape[1:]}, not {masks.shape}."
             )
-        return masks | ~masks.any(axis=-1, keepdims=True)
+        return legal_actions(masks)
+
+
+def _transposed(space: gymnasium.Space, samples: list[Any]) -> Any:
+    if isinstance(space, gymnasium.spaces.Dict):
+        return {key: _transposed(x, [s[key] for s in samples]) for key, x in space.items()}
+    if isinstance(space, gymnasium.spaces.Tuple):
+        return tuple(_transposed(x, [s[i] for s in samples]) for i, x in enumerate(space))
+    return samples
 
 
 def _nesting_of_choices(leaf: Any) -> tuple[int, ...]:
@@ -119,5 +155,4 @@ def _nesting_of_choices(leaf: Any) -> tuple[int, ...]:
 @functools.partial(jax.jit, static_argnums=0)
 def _q_and_v(structure: Any, leaves: list[Array], stack: tuple[Array, ...]) -> Array:
     values = structure.unflatten(leaves)(stack)
-    v = values.q.max(axis=1) if values.v is None else values.v
-    return jax.numpy.concatenate([values.q, v[:, None]], axis=1)
+    return jax.numpy.concatenate([values.q, values.v_or_max_q[:, None]], axis=1)

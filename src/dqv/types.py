@@ -74,6 +74,10 @@ class Values(NamedTuple):
     v: ArrayOrNone = None
     advantage: ArrayOrNone = None
 
+    @property
+    def v_or_max_q(self) -> Array:
+        return self.q.max(axis=1) if self.v is None else self.v
+
 
 class Estimates(NamedTuple):
     """One network's outputs before (tm1) and after (t) a transition.

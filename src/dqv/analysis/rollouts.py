@@ -116,8 +116,7 @@ def _decide_flat(structure: Any, epsilon: float, leaves: list[Array], *arguments
 
 
 def trace_row(values: Values, timestep: TimeStep) -> Trace:
-    max_q = values.q.max(axis=1)
-    v = max_q if values.v is None else values.v
+    max_q, v = values.q.max(axis=1), values.v_or_max_q
     return Trace(max_q, v, timestep.reward, timestep.terminal, timestep.last)
 
 

@@ -10,15 +10,15 @@ from pathlib import Path
 from typing import Any
 
 from dqv import backend, launch
-from dqv.agent import evaluation_config, source_for
+from dqv.agent import evaluation_config
 from dqv.analysis.evaluation import evaluate
 from dqv.cli.listing import listing
 from dqv.config import Config, as_list, canonical_key, checked, read_toml
 from dqv.envs.source import Source
 from dqv.errors import UsageError
-from dqv.plan import override
 from dqv.runs.folder import seed_folders
 from dqv.runs.model_file import Trained, load_model
+from dqv.saved import override, recorded_env, source_for
 
 
 def train(config: str | None = None, as_json: bool = False, **flags: Any) -> int:
@@ -129,8 +129,8 @@ def _saved_agents(
         trained = load_model(file)
         config = evaluation_config(trained.config, episodes, settings)
         # Only a run's config.toml, which its owner can read, may name a module. A model may not.
-        recorded = (folder.config(), folder.path) if folder else (trained.config, None)
-        yield trained, source_for(trained, env or launch.recorded_env(*recorded)), config
+        recorded = (folder.config().env, folder.path) if folder else (trained.config.env, None)
+        yield trained, source_for(trained, env or recorded_env(*recorded)), config
 
 
 @contextlib.contextmanager

@@ -19,7 +19,7 @@ _SECTIONS = {
     "replay": "replay",
     "exploration_initial_eps": "exploration",
     "num_envs": "environment",
-    "eval_interval": "evaluation",
+    "eval_env": "evaluation",
     "log_interval": "the run",
 }
 
@@ -83,6 +83,7 @@ def _resume(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--total-timesteps", metavar="N", help="a new total, counted from step 0")
     _add_setting(parser, SETTINGS["max_seconds"])
     parser.add_argument("--env", metavar="ID", help="the environment, if it must be given again")
+    parser.add_argument("--eval-env", metavar="ID", help="likewise, where it evaluates")
     parser.add_argument("--rule", metavar="MODULE:FUNCTION", help="your own rule, given again")
     _add_json(parser)
 

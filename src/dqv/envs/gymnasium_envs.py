@@ -11,7 +11,7 @@ from gymnasium.vector.utils import concatenate, create_empty_array
 
 from dqv.config import Config
 from dqv.envs.source import HostEnv, Source
-from dqv.envs.spaces import Spaces
+from dqv.envs.spaces import Spaces, legal_actions
 from dqv.errors import UsageError
 from dqv.types import Observation, TimeStep
 
@@ -50,7 +50,8 @@ class FactorySource(Source):
         return GymnasiumEnvs(_vector_of(env), self.spaces), lambda: np.asarray(env.render())
 
     def _open(self, num_envs: int, in_processes: bool) -> HostEnv:
-        makers, mode = [self._make] * num_envs, AutoresetMode.SAME_STEP
+        make, mode = self._make, AutoresetMode.SAME_STEP
+        makers = [lambda: _CopiedAtEnd(make())] * num_envs
         vector: VectorEnv
         if in_processes:  # JAX runs threads, so a forked worker could hang
             vector = AsyncVectorEnv(
@@ -155,7 +156,7 @@ class GymnasiumEnvs:
         return self._observation(raw, info.get("final_info", {}))
 
     def _mask(self, info: dict[str, Any]) -> np.ndarray | None:
-        """Where an environment gives no mask, or allows nothing, every action is legal."""
+        """Where an environment gives no mask, every action is legal."""
         layout = self.spaces.layout
         if not layout.masked:
             if _MASK in info:
@@ -168,7 +169,18 @@ class GymnasiumEnvs:
         if _MASK in info:
             given = np.flatnonzero(info.get(f"_{_MASK}", ~self._nobody))
             mask[given] = _checked_masks([info[_MASK][i] for i in given], layout.num_actions)
-        return mask | ~mask.any(axis=1, keepdims=True)
+        return legal_actions(mask)
+
+
+class _CopiedAtEnd(gymnasium.Wrapper):
+    """A reset in the same step may overwrite the arrays that hold an episode's last observation."""
+
+    def step(self, action: Any) -> Any:
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        if terminated or truncated:
+            observation = copy.deepcopy(observation)
+            info = {**info, _MASK: np.array(info[_MASK])} if _MASK in info else info
+        return observation, reward, terminated, truncated, info
 
 
 def _merge(where: np.ndarray, chosen: Observation, other: Observation) -> Observation:
@@ -192,7 +204,9 @@ def _checked_masks(masks: Any, num_actions: int) -> np.ndarray:
 def _vector_of(env: gymnasium.Env | VectorEnv) -> VectorEnv:
     if isinstance(env, VectorEnv):
         return env
-    return SyncVectorEnv([lambda: env], copy=False, autoreset_mode=AutoresetMode.SAME_STEP)
+    return SyncVectorEnv(
+        [lambda: _CopiedAtEnd(env)], copy=False, autoreset_mode=AutoresetMode.SAME_STEP
+    )
 
 
 def _describe(env: gymnasium.Env | VectorEnv) -> tuple[Spaces, int | None]:

@@ -35,7 +35,14 @@ def find_source(env: Any, env_kwargs: dict[str, Any]) -> Source:
         made = make()
         if isinstance(made, gymnasium.Env):
             name = made.spec.id if made.spec else type(made.unwrapped).__name__
-            return FactorySource(f"<{name} factory>", make, made, has_id=False)
+            source = FactorySource(f"<{name} factory>", make, made, has_id=False)
+            with make() as second:
+                if second.unwrapped is made.unwrapped:
+                    raise UsageError(
+                        "this function gives the same environment every time, and dqv needs "
+                        "several. Make a new one inside it, or pass the environment itself."
+                    )
+            return source
         if source := _from_object(made):
             return source
         env = made
@@ -91,6 +98,13 @@ def _from_id(name: str, env_kwargs: dict[str, Any]) -> Source:
 
     if env_id in atari.atari_ids():
         return atari.AtariSource(env_id, env_kwargs)
+    spec = gymnasium.registry.get(name)
+    if spec and str(spec.entry_point).startswith("ale_py"):
+        game = spec.name.removesuffix("NoFrameskip")
+        raise UsageError(
+            f"{name} would get no Atari preprocessing. Use {game}Deterministic-v4, "
+            f"{game}NoFrameskip-v4 or ALE/{game}-v5; or gymnasium:{name} to take it as it is."
+        )
     if name in minatar.GAMES:
         if env_kwargs:
             raise UsageError(f"{name} takes no env_kwargs. Leave them out.")

@@ -78,6 +78,11 @@ def pick(observation: Any, path: Path) -> Any:
     return functools.reduce(operator.getitem, path, observation)
 
 
+def legal_actions(masks: np.ndarray) -> np.ndarray:
+    """A mask that allows nothing, as at an episode's end, stands for one that allows all."""
+    return masks | ~masks.any(axis=-1, keepdims=True)
+
+
 def _leaves(space: spaces.Space, path: Path = ()) -> Iterator[tuple[Path, Any]]:
     if isinstance(space, spaces.Dict | spaces.Tuple):
         keys: Any = (

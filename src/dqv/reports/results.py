@@ -57,6 +57,7 @@ class Results:
     runs: list[Run] = field(default_factory=list)
     tuning: list[tuple[Run, bool]] = field(default_factory=list)  # and whether its point won
     not_started: int = 0
+    repeats: list[Path] = field(default_factory=list)  # of another run's settings and seed
     titles: list[str] = field(default_factory=list)
     descriptions: list[str] = field(default_factory=list)
     baseline: str = ""
@@ -107,7 +108,9 @@ def load_results(*paths: str | Path) -> Results:
         else:
             results.titles.append(path.name)
             results.runs += [_read(folder) for folder in seed_folders(path)]
-    results.runs = _told_apart(results.runs)
+    distinct = _told_apart(results.runs)
+    results.repeats = sorted({run.path for run in results.runs} - {run.path for run in distinct})
+    results.runs = distinct
     if not (results.runs or results.tuning):
         raise UsageError("there are no runs to report yet. Train some, or run the study.")
     return results

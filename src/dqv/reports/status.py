@@ -1,6 +1,7 @@
 """What did not go to plan, and what tuning chose."""
 
 import collections
+from pathlib import Path
 
 import numpy as np
 
@@ -24,10 +25,17 @@ def problems(results: Results, _: Colours) -> Section:
     }
     text = "; ".join(f"{count} run(s) {what}" for what, count in counts.items() if count)
     warning = f"{text}. They have no final score, so the tables below may flatter their agents."
+    warnings = [warning] * bool(text)
+    if results.repeats:
+        warnings.append(
+            f"{len(results.repeats)} run(s) have the settings and seed of another and are left "
+            "out. If their environments differ, tell them apart with env_kwargs."
+        )
+        rows += [["", "", "", f"a repeat: {Path(*x.parts[-2:])}"] for x in results.repeats]
     table = Table(
-        "missing-runs", "Runs without a result.", ["environment", "agent", "seed", "cause"], rows
+        "missing-runs", "Runs that do not count.", ["environment", "agent", "seed", "cause"], rows
     )
-    return Section("Missing runs", [table] * bool(rows), [warning] * bool(text))
+    return Section("Missing runs", [table] * bool(rows), warnings)
 
 
 def tuning(results: Results, _: Colours) -> Section:

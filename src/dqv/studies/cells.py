@@ -83,6 +83,11 @@ def _check_task(task: str, config: Config) -> None:
         raise UsageError(
             f"policy evaluation needs a single or dueling network on {', '.join(corridor.IDS)}."
         )
+    if task != CONTROL and config.rule not in ("dqn", "ddqn"):
+        raise UsageError(
+            f"policy evaluation always learns by expected TD, so the rule {config.rule} would do "
+            "nothing. Use the agent dqn or dueling."
+        )
     if task != CONTROL and (
         config.learning_rate_decay_steps or config.value_learning_rate != config.learning_rate
     ):

@@ -58,6 +58,7 @@ def evaluate_policy(plans: Sequence[Plan], folders: Sequence[SeedFolder]) -> Non
         write_atomically(
             folder.metrics_file, "".join(f"{json.dumps(row)}\n" for row in rows).encode()
         )
+        folder.failure_file.unlink(missing_ok=True)
         write_json(folder.result_file, result)
 
 

@@ -1,4 +1,4 @@
-"""Acting: frame stacks and epsilon-greedy choice, for training, evaluation and prediction."""
+"""Acting: frame stacks and epsilon-greedy choice, as compiled code."""
 
 import jax
 import jax.numpy as jnp

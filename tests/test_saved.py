@@ -1,0 +1,94 @@
+"""Taking up a saved run or its settings."""
+
+import functools
+from pathlib import Path
+
+import pytest
+
+import dqv
+from dqv.config import Config
+from dqv.plan import make_plan, part_name
+from dqv.rules import rdq
+from dqv.runs.folder import SeedFolder
+from dqv.saved import override, saved_env_kwargs, saved_plan
+from toys import HostCounter, ReusingCounter
+
+PAPER = {"env": "PongDeterministic-v4", "preset": "dueling-paper"}
+
+
+def saved_run(env, eval_env=None, **settings):
+    return SeedFolder.create(Path("run"), make_plan(env, settings, eval_env).config)
+
+
+@pytest.mark.parametrize(
+    ("chosen", "changes"),
+    [
+        ({"agent": "prioritized-dueling"}, {"agent": "dqv", "learning_rate": 0.5}),
+        ({"agent": "dqn", "replay": "proportional", "max_grad_norm": 10}, {"agent": "ddqn"}),
+        ({"agent": "dueling", "max_grad_norm": 3}, {"agent": "rdq"}),
+        ({"replay": "rank", "priority_alpha": 0.1}, {"replay": "proportional"}),
+        ({**PAPER, "agent": "prioritized-dueling"}, {"agent": "dueling"}),
+        ({"env": "Counter-v0", "env_kwargs": {"poison_at": 2}}, {"env": "toys:Counter-v0"}),
+    ],
+)
+def test_a_saved_config_with_changes_equals_its_first_settings_with_them(chosen, changes):
+    chosen = {"env": "CartPole-v1", **chosen}
+    saved = make_plan(None, chosen).config.to_dict()
+    expected = make_plan(None, chosen | changes).config
+    assert make_plan(None, override(saved, changes)).config == expected
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--env Acrobot-v1 --rule dqv.rules:dqn", "cannot go on with Acrobot-v1"),
+        ("--rule dqv.rules:ddqn", "cannot go on with dqv.rules:ddqn"),
+    ],
+)
+def test_a_run_cannot_be_resumed_as_another(command, flags, message):
+    folder = saved_run("CartPole-v1", agent="dqn", rule="dqv.rules:dqn")
+    before = folder.config_file.read_bytes()
+    code, _, error = command(f"resume run {flags}")
+    assert (code, message in error, folder.config_file.read_bytes()) == (2, True, before)
+
+
+@pytest.mark.parametrize("first", ["Counter-v0", HostCounter])
+@pytest.mark.parametrize("again", ["toys:Counter-v0", HostCounter])
+def test_an_environment_that_is_passed_again_gets_its_saved_arguments(command, first, again):
+    folder = saved_run(first, num_envs=1, env_kwargs={"poison_at": 1, "poison": "exception"})
+    assert saved_plan(folder, again, None, None, None).config == folder.config()
+    with pytest.raises(ZeroDivisionError):
+        dqv.resume("run", env=again)
+
+
+def test_saved_arguments_go_only_where_they_belong():
+    config = Config(env="Counter-v0", env_kwargs={"poison_at": 2, "poison": "reward"})
+    for env in "CartPole-v1", HostCounter(), lambda: HostCounter():
+        assert saved_env_kwargs(config, env) == {}
+    for env in "toys:counter-v0", HostCounter:
+        assert saved_env_kwargs(config, env) == config.env_kwargs
+    own = functools.partial(HostCounter, poison_at=9)
+    assert saved_env_kwargs(config, own) == {"poison": "reward"}
+
+
+def test_a_loaded_model_plays_with_its_saved_arguments(tmp_path):
+    poisoned = {"poison_at": 2, "poison": "exception"}
+    dqv.Agent("dqn", HostCounter, env_kwargs=poisoned).save(tmp_path / "m")
+    with pytest.raises(ZeroDivisionError):
+        dqv.Agent.load(tmp_path / "m", HostCounter).evaluate(1)
+
+
+def test_a_resumed_run_evaluates_where_it_did_before(command):
+    folder = saved_run("CartPole-v1", "CartPole-v0")
+    assert saved_plan(folder, None, None, None, None).eval_source.time_limit == 200
+
+
+def test_an_evaluation_environment_without_an_id_must_be_passed_again(command):
+    saved_run("Counter-v0", ReusingCounter)
+    with pytest.raises(dqv.UsageError, match="Pass eval_env again"):
+        dqv.resume("run")
+
+
+def test_a_rules_arguments_are_part_of_its_name():
+    assert part_name(functools.partial(rdq, beta=0.1)) == "dqv.rules:rdq(beta=0.1)"
+    assert part_name(functools.partial(rdq, beta=object())) == "dqv.rules:rdq(...)"
