@@ -10,9 +10,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
+import dqv
 from dqv import presets
 from dqv.config import SETTINGS, checked
-from toys import SMALL
+from toys import SMALL, HostTable
 
 FLAGS = " ".join(f"--{name} {str(value).strip('(,)')}" for name, value in SMALL.items())
 TRAIN = f"train --env CartPole-v1 --total-timesteps 400 {FLAGS}"
@@ -67,6 +68,14 @@ def test_flags_beat_the_file_and_the_file_beats_the_preset(command):
     assert (
         "would change nothing" in command("train --config a/seed-7/config.toml --preset daley")[2]
     )
+
+
+def test_python_takes_a_config_file_under_its_keywords_and_objects(tmp_path):
+    out, file = tmp_path / "run", tmp_path / "run.toml"
+    file.write_text(f"agent = 'dqn'\nenv = 'Acrobot-v1'\ngamma = 0.5\nseeds = [7]\nout = '{out}'")
+    dqv.train("ddqn", HostTable, config=file, total_timesteps=16, **SMALL)
+    saved = settings_of(out / "seed-7")
+    assert (saved["rule"], saved["gamma"], "HostTable" in saved["env"]) == ("ddqn", 0.5, True)
 
 
 def test_keyword_arguments_reach_the_environment(command):

@@ -58,11 +58,20 @@ def test_tables_hold_numbers_worked_by_hand(tmp_path):
     gains = {row["environment"]: row["gain, %"] for row in records(tables["gain-by-game"])}
     assert gains == pytest.approx({PONG: 50, BOXING: 100})
     assert tables["probability-of-improvement"].rows == [["dqv", "dqn", 1, 1, 1, "better"]]
-    assert tables["values"].rows[0][3:] == [3, 2, 1, 2, 50]
+    assert tables["values"].rows[0][3:] == [3, 2, 1, 2, 50, 2, 2]
     page = (tmp_path / "page.html").read_text()
     assert "Too few seeds" not in page
     assert ('src="http' in page, 'href="http' in page) == (False, False)
     assert (tmp_path / "page-files/gain-by-game.pdf").read_bytes().startswith(b"%PDF")
+
+
+def test_overestimation_has_an_interval_over_seeds(tmp_path):
+    write_run(tmp_path, "dqn", "Env-v0", [0, 0])
+    file = tmp_path / "seed-1/result.json"
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"discounted_return": -3}))
+    (row,) = records(dqv.report(tmp_path)["values"])
+    # The errors are 2 and 6, and a quarter of all resamples hold only one of them.
+    assert [row[f"max Q − true{part}"] for part in ("", ", 95% low", ", 95% high")] == [4, 2, 6]
 
 
 def test_time_to_a_target_needs_ten_episodes_at_it(tmp_path):

@@ -7,10 +7,11 @@ import pytest
 
 import dqv
 from dqv.config import Config
+from dqv.config_file import override
 from dqv.plan import make_plan, part_name
 from dqv.rules import rdq
 from dqv.runs.folder import SeedFolder
-from dqv.saved import override, saved_env_kwargs, saved_plan
+from dqv.saved import saved_env_kwargs, saved_plan
 from toys import HostCounter, ReusingCounter
 
 PAPER = {"env": "PongDeterministic-v4", "preset": "dueling-paper"}

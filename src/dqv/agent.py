@@ -1,7 +1,6 @@
 """The Agent class: one seed, from Python."""
 
 import contextlib
-import dataclasses
 import time
 from collections.abc import Generator
 from pathlib import Path
@@ -10,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from dqv import backend
-from dqv.analysis.evaluation import Evaluation, evaluate
+from dqv.analysis.evaluation import Evaluation, evaluate, evaluation_config
 from dqv.config import MAX_STEPS, Config, checked
 from dqv.envs.source import Source
 from dqv.errors import TrainingError, UsageError
@@ -260,22 +259,6 @@ class Agent:
         trained = self._current().trained
         env = recorded_env(trained.config.env, None) if env is None else env
         return source_for(trained, env).for_evaluation_only()
-
-
-def evaluation_config(config: Config, episodes: Any, settings: dict[str, Any]) -> Config:
-    changes = checked({**settings, "eval_episodes": episodes})
-    if others := changes.keys() - {
-        "eval_episodes",
-        "seed",
-        "eval_eps",
-        "eval_max_steps",
-        "noop_max",
-    }:
-        raise UsageError(
-            f"{others.pop()} is fixed once an agent is made. An evaluation can change seed, "
-            "eval_eps, eval_max_steps and noop_max."
-        )
-    return dataclasses.replace(config, **changes)
 
 
 def _only_seed(run: Path) -> SeedFolder:

@@ -13,6 +13,7 @@ from typing import Any
 
 from dqv import backend
 from dqv.config import Config, checked, checked_seeds
+from dqv.config_file import over_file
 from dqv.errors import UsageError
 from dqv.plan import Plan, make_plan
 from dqv.runs.folder import SeedFolder, check_is_free, seed_folders
@@ -29,6 +30,7 @@ def train(
     agent: str | None = None,
     env: Any = None,
     *,
+    config: str | Path | None = None,
     out: str | Path | None = None,
     seeds: Iterable[int] | None = None,
     eval_env: Any = None,
@@ -38,8 +40,13 @@ def train(
 ) -> list[Result]:
     """Train each seed into `out`, as `dqv train` does, and return a result for each.
 
-    A seed that stopped on a NaN or a diverging loss has a "failure" in its result.
+    Arguments beat the TOML file `config`. A seed that stopped on a NaN or a diverging loss has a
+    "failure" in its result.
     """
+    if config is not None:
+        named = {"agent": agent, "env": env, "out": out, "seeds": seeds, "eval_env": eval_env}
+        given = settings | {key: value for key, value in named.items() if value is not None}
+        return train(**over_file(config, given), callback=callback, progress_bar=progress_bar)
     started = time.monotonic()
     if seeds is not None and "seed" in settings:
         raise UsageError("both seed and seeds are given. Keep one.")

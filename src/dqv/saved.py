@@ -2,18 +2,19 @@
 
 import contextlib
 import inspect
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from dqv import presets
-from dqv.config import ADDED_SETTINGS, SETTINGS, Config
+from dqv import backend
+from dqv.analysis.evaluation import evaluation_config
+from dqv.config import Config
 from dqv.envs.registry import find_source
 from dqv.envs.source import Source
 from dqv.errors import UsageError
-from dqv.plan import Plan, check_names, make_plan, named_defaults
-from dqv.runs.folder import SeedFolder
-from dqv.runs.model_file import Trained
+from dqv.plan import Plan, make_plan
+from dqv.runs.folder import SeedFolder, seed_folders
+from dqv.runs.model_file import Trained, load_model
 
 
 def saved_plan(folder: SeedFolder, env: Any, eval_env: Any, rule: Any, torso: Any) -> Plan:
@@ -36,6 +37,33 @@ def saved_plan(folder: SeedFolder, env: Any, eval_env: Any, rule: Any, torso: An
     )
 
 
+def saved_agents(
+    path: Path,
+    warn: Callable[[str], None],
+    episodes: Any,
+    best: bool = False,
+    env: str | None = None,
+    **settings: Any,
+) -> Iterator[tuple[Trained, Source, Config]]:
+    """Each model of a run, or a lone one, with its environment and settings to play it by."""
+    backend.prepare()
+    files: dict[Path, Any] = {path: None}
+    if not path.is_file() and path.suffix != ".safetensors":
+        folders = {f.best_file if best else f.model_file: f for f in seed_folders(path)}
+        files = {file: folder for file, folder in folders.items() if file.exists()}
+        if not files:
+            remedy = "It needs an eval_interval; leave --best out." if best else "Resume it first."
+            raise UsageError(f"{path} has no {'best ' * best}model yet. {remedy}")
+        for file in folders.keys() - files:
+            warn(f"{file} is missing, so that seed is left out.")
+    for file, folder in files.items():
+        trained = load_model(file)
+        config = evaluation_config(trained.config, episodes, settings)
+        # Only a run's config.toml, which its owner can read, may name a module. A model may not.
+        recorded = (folder.config().env, folder.path) if folder else (trained.config.env, None)
+        yield trained, source_for(trained, env or recorded_env(*recorded)), config
+
+
 def source_for(trained: Trained, env: Any) -> Source:
     source = find_source(env, saved_env_kwargs(trained.config, env))
     trained.spaces.check_matches(source.spaces, source.name)
@@ -45,7 +73,7 @@ def source_for(trained: Trained, env: Any) -> Source:
 def saved_env_kwargs(config: Config, env: Any) -> dict[str, Any]:
     """They belong to the saved id, or to a function that takes them and has not set them itself."""
     if isinstance(env, str):
-        return config.env_kwargs if _bare(env) == _bare(config.env) else {}
+        return config.env_kwargs if bare_name(env) == bare_name(config.env) else {}
     kwargs = {k: v for k, v in config.env_kwargs.items() if k not in getattr(env, "keywords", ())}
     try:
         with contextlib.suppress(ValueError):  # a compiled class may have no signature
@@ -88,55 +116,16 @@ def recorded_env(name: str, folder: Path | None, setting: str = "env") -> str:
     return name
 
 
-def override(lower: Mapping[str, Any], upper: Mapping[str, Any]) -> dict[str, Any]:
-    """`upper` over `lower`, less the settings in `lower` that only followed from replaced ones.
-
-    A run's config.toml spells everything out. Taken back with another agent, it must not keep
-    training the old agent's rule under the new name.
-    """
-    stale: set[str] = set()
-    if set(SETTINGS) - {"seed", *ADDED_SETTINGS} <= set(lower):
-        lower = {**{name: getattr(Config(), name) for name in ADDED_SETTINGS}, **lower}
-        stale = _followers(lower, upper)
-    shares_rate = lower.get("value_learning_rate") == lower.get("learning_rate")
-    if shares_rate and "learning_rate" in {*upper, *stale}:
-        stale.add("value_learning_rate")
-    return {**{key: value for key, value in lower.items() if key not in stale}, **upper}
-
-
-def _followers(saved: Mapping[str, Any], changes: Mapping[str, Any]) -> set[str]:
-    """The saved settings that hold a default which `changes` replace with another."""
-    if changes.get("preset", saved["preset"]) != saved["preset"]:
-        raise UsageError(
-            f"the config file spells out every setting, so the preset {changes['preset']} would "
-            "change nothing. Leave one of them out."
-        )
-    check_names(saved)
-    check_names(changes)
-    own_replay = saved["replay"] != presets.AGENTS[saved["agent"]]["replay"]
-    kept = {key: saved[key] for key in ["agent", "preset", *["replay"] * own_replay]}
-    followers: set[str] = set()
-    for family in presets.PRESETS[saved["preset"]]:
-        old, new = (
-            Config().to_dict() | named_defaults(given, family)
-            for given in (kept, {**kept, **changes})
-        )
-        followers |= {key for key in saved if saved[key] == old[key] != new[key]}
-    if _bare(changes.get("env", saved["env"])) != _bare(saved["env"]):
-        followers |= {"env_kwargs", "eval_env", "eval_max_steps"}
-    return followers
-
-
 def _check_same(setting: str, saved: str, given: str) -> None:
     """Objects, lambdas and hidden arguments have no names that could be compared."""
     comparable = not any(mark in saved + given for mark in ("<", "..."))
-    if comparable and _bare(saved) != _bare(given):
+    if comparable and bare_name(saved) != bare_name(given):
         raise UsageError(
             f"this run was trained with the {setting} {saved}, and cannot go on with {given}. "
             "To train its model on something else, use dqv.Agent.load."
         )
 
 
-def _bare(name: str) -> str:
+def bare_name(name: str) -> str:
     """Without the module, which depends on how the code was loaded."""
     return name.rpartition(":")[2].strip().lower()

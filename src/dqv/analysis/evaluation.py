@@ -11,14 +11,16 @@ from typing import Any
 import numpy as np
 
 from dqv.analysis.rollouts import COMPILED_WIDTH, Trace, play_on_host, trace_compiled, trace_row
-from dqv.config import Config
+from dqv.config import Config, checked
 from dqv.envs.source import Source
+from dqv.errors import UsageError
 from dqv.networks import Model
 from dqv.networks.heads import Single
 from dqv.randomness import Purpose
 
 _NEGLIGIBLE = 0.01  # the most weight that rewards beyond a cut may have in a measured return
 _VALUE_SAMPLES = 100
+_CHANGEABLE = "seed", "eval_eps", "eval_max_steps", "noop_max"
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,16 @@ class Evaluation:
         )
         row = {f"eval/{name}": getattr(self, name) for name in names}
         return {tag: value for tag, value in row.items() if value is not None}
+
+
+def evaluation_config(config: Config, episodes: Any, settings: dict[str, Any]) -> Config:
+    changes = checked({**settings, "eval_episodes": episodes})
+    if others := changes.keys() - {"eval_episodes", *_CHANGEABLE}:
+        raise UsageError(
+            f"{others.pop()} is fixed once an agent is made. An evaluation can change only "
+            f"{', '.join(_CHANGEABLE)}."
+        )
+    return dataclasses.replace(config, **changes)
 
 
 def evaluate(

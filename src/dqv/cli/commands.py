@@ -5,43 +5,21 @@ import json
 import shlex
 import statistics
 import sys
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator
 from pathlib import Path
 from typing import Any
 
-from dqv import backend, launch
-from dqv.agent import evaluation_config
+from dqv import launch
 from dqv.analysis.evaluation import evaluate
 from dqv.cli.listing import listing
-from dqv.config import Config, as_list, canonical_key, checked, read_toml
-from dqv.envs.source import Source
-from dqv.errors import UsageError
-from dqv.runs.folder import seed_folders
-from dqv.runs.model_file import Trained, load_model
-from dqv.saved import override, recorded_env, source_for
+from dqv.config import as_list
+from dqv.saved import saved_agents
 
 
-def train(config: str | None = None, as_json: bool = False, **flags: Any) -> int:
-    in_file = read_toml(config) if config else {}
-    run = {
-        canonical_key(k): in_file.pop(k)
-        for k in list(in_file)
-        if canonical_key(k) in ("out", "seeds")
-    }
-    try:
-        settings = checked(in_file)
-    except UsageError as error:
-        raise UsageError(f"in {config}: {error}") from None
-    if "seeds" in flags or "seed" in flags:
-        run.pop("seeds", None)
-        settings.pop("seed", None)
-    if "seeds" in flags:
-        run["seeds"] = as_list(" ".join(flags.pop("seeds")))
-    if "out" in flags or "out" in run:
-        run["out"] = str(flags.pop("out", run.get("out")))
-    settings = override(settings, checked(flags))
+def train(seeds: list[str] | None = None, as_json: bool = False, **flags: Any) -> int:
+    chosen = None if seeds is None else as_list(" ".join(seeds))
     with _saying_how_to_resume():
-        return _print_results(launch.train(**run, **settings, progress_bar=True), as_json)
+        return _print_results(launch.train(**flags, seeds=chosen, progress_bar=True), as_json)
 
 
 def resume(run: str, as_json: bool = False, **changes: Any) -> int:
@@ -51,7 +29,7 @@ def resume(run: str, as_json: bool = False, **changes: Any) -> int:
 
 def eval_(run: str, as_json: bool = False, **options: Any) -> int:
     results = []
-    for trained, source, config in _saved_agents(Path(run), **options):
+    for trained, source, config in saved_agents(Path(run), _warn, **options):
         evaluation = evaluate(source, [trained.model], [config], config.eval_episodes)[0]
         results.append({**evaluation.to_dict(), "seed": trained.config.seed, "step": trained.step})
     return _print_results(results, as_json)
@@ -60,7 +38,7 @@ def eval_(run: str, as_json: bool = False, **options: Any) -> int:
 def watch(run: str, video: str, saliency: bool = False, **options: Any) -> int:
     from dqv.analysis.video import record
 
-    trained, source, config = next(_saved_agents(Path(run), **options))
+    trained, source, config = next(saved_agents(Path(run), _warn, **options))
     returns = record(Path(video), source, trained.model, config, config.eval_episodes, saliency)
     print(f"{video}: seed {trained.config.seed}, return {', '.join(f'{x:g}' for x in returns)}")
     return 0
@@ -112,25 +90,8 @@ COMMANDS: dict[str, Callable[..., int]] = {
 }
 
 
-def _saved_agents(
-    path: Path, episodes: Any, best: bool = False, env: str | None = None, **settings: Any
-) -> Iterator[tuple[Trained, Source, Config]]:
-    backend.prepare()
-    files: dict[Path, Any] = {path: None}
-    if not path.is_file() and path.suffix != ".safetensors":
-        folders = {f.best_file if best else f.model_file: f for f in seed_folders(path)}
-        files = {file: folder for file, folder in folders.items() if file.exists()}
-        if not files:
-            remedy = "It needs an eval_interval; leave --best out." if best else "Resume it first."
-            raise UsageError(f"{path} has no {'best ' * best}model yet. {remedy}")
-        for file in folders.keys() - files:
-            print(f"dqv: {file} is missing, so that seed is left out.", file=sys.stderr)
-    for file, folder in files.items():
-        trained = load_model(file)
-        config = evaluation_config(trained.config, episodes, settings)
-        # Only a run's config.toml, which its owner can read, may name a module. A model may not.
-        recorded = (folder.config().env, folder.path) if folder else (trained.config.env, None)
-        yield trained, source_for(trained, env or recorded_env(*recorded)), config
+def _warn(text: str) -> None:
+    print(f"dqv: {text}", file=sys.stderr)
 
 
 @contextlib.contextmanager
@@ -138,9 +99,7 @@ def _saying_how_to_resume() -> Generator[None]:
     try:
         yield
     except (KeyboardInterrupt, SystemExit):
-        print(
-            "dqv: stopped. `dqv resume FOLDER` goes on from the last checkpoint.", file=sys.stderr
-        )
+        _warn("stopped. `dqv resume FOLDER` goes on from the last checkpoint.")
         raise
 
 
@@ -148,7 +107,7 @@ def _print_results(results: list[dict[str, Any]], as_json: bool) -> int:
     for result in results:
         result.pop("value_samples", None)
         if "failure" in result:
-            print(f"dqv: {result['failure']}", file=sys.stderr)
+            _warn(result["failure"])
         if as_json:
             print(json.dumps(result))
         elif "failure" not in result:

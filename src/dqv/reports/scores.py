@@ -22,7 +22,7 @@ def final_scores(results: Results, colours: drawing.Colours) -> Section:
         for label, runs in group.items():
             outcomes = [run.result for run in runs]
             scores = np.array([outcome["mean_return"] for outcome in outcomes])
-            mean, *interval = _estimate(statistics.mean, [scores])
+            mean, *interval = statistics.estimate(statistics.mean, [scores])
             reference = published.random_and_human(env)
             rows.append(
                 [
@@ -97,17 +97,11 @@ def gain(agent: float, baseline: float, random: float, human: float) -> float:
     return (agent - baseline) / (max(human, baseline) - random)
 
 
-def _estimate(statistic: Any, *groups: statistics.Scores) -> list[Any]:
-    value, low, high = statistics.with_interval(statistic, *groups).tolist()
-    has_spread = all(len(x) > 1 for scores in groups for x in scores)
-    return [value, low, high] if has_spread else [value, None, None]
-
-
 def _aggregates(scores: dict[str, Any], scale: str, colours: drawing.Colours) -> list[Plot | Table]:
     rows: list[Any] = [
         [
             label,
-            *_estimate(statistics.iqm, x),
+            *statistics.estimate(statistics.iqm, x),
             float(statistics.mean(x)),
             float(statistics.median(x)),
         ]
@@ -139,7 +133,7 @@ def _improvement(scores: dict[str, Any], baseline: str) -> Table:
         pairs = [(label, baseline) for label in scores if label != baseline]
     rows = []
     for first, second in pairs:
-        value, low, high = _estimate(
+        value, low, high = statistics.estimate(
             statistics.probability_of_improvement, scores[first], scores[second]
         )
         if min(len(x) for x in scores[first] + scores[second]) < ENOUGH_SEEDS:

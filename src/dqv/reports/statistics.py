@@ -5,6 +5,7 @@ resamples on an axis before that, so every statistic here works on both.
 """
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -52,6 +53,13 @@ def with_interval(statistic: Callable[..., np.ndarray], *groups: Scores) -> np.n
         ]
     )
     return np.stack([statistic(*groups), *np.percentile(resampled, [2.5, 97.5], axis=0)])
+
+
+def estimate(statistic: Callable[..., np.ndarray], *groups: Scores) -> list[Any]:
+    """The same as cells of a table. One seed shows no spread, so it gets no interval."""
+    value, low, high = with_interval(statistic, *groups).tolist()
+    has_spread = all(len(x) > 1 for scores in groups for x in scores)
+    return [value, low, high] if has_spread else [value, None, None]
 
 
 def mean_curve(curves: np.ndarray) -> np.ndarray:

@@ -4,11 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from dqv.reports import drawing
+from dqv.reports import drawing, statistics
 from dqv.reports.blocks import Plot, Section, Table
 from dqv.reports.results import Results
 
 _MOST_DOTS = 300
+_INTERVAL = "max Q − true, 95% low", "max Q − true, 95% high"
 
 
 def values(results: Results, colours: drawing.Colours) -> Section:
@@ -27,8 +28,11 @@ def values(results: Results, colours: drawing.Colours) -> Section:
             )
             samples = _samples(runs)
             above = 100 * float(np.mean(samples[:, 0] > samples[:, 1])) if len(samples) else None
-            bias = None if truth is None else max_q - truth
-            rows.append([env, label, len(measured), max_q, v, truth, bias, above])
+            errors = np.array([x["mean_max_q"] - x["discounted_return"] for x in measured])
+            bias, low, high = (
+                statistics.estimate(statistics.mean, [errors]) if measured else [None] * 3
+            )
+            rows.append([env, label, len(measured), max_q, v, truth, bias, above, low, high])
             drawing.mean_of_curves(
                 panel, (run.curve("eval/mean_max_q") for run in runs), colours[label]
             )
@@ -42,7 +46,7 @@ def values(results: Results, colours: drawing.Colours) -> Section:
     table = Table(
         "values",
         "The finished agents. States too near a time limit to know their return are left out.",
-        [*columns, "max Q − true", "V above max Q, % of states"],
+        [*columns, "max Q − true", "V above max Q, % of states", *_INTERVAL],
         rows,
     )
     return Section(
