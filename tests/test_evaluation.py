@@ -30,7 +30,7 @@ def test_true_values_use_the_learners_rewards_and_scores_do_not():
 def test_states_near_a_cut_are_left_out_of_every_episode():
     # 0.5 ** 7 < 0.01, so of ten steps the first four are far enough from the cut.
     result = summary(([1] * 10, False), ([0] * 6, True), gamma=0.5)
-    assert result.discounted_return == pytest.approx(1, rel=0.01)
+    assert result.discounted_return == pytest.approx(1)
     assert (result.mean_max_q, result.measured_share) == (1.5, 0.5)
 
 
@@ -45,7 +45,7 @@ def test_an_endless_episode_is_cut_and_the_result_says_so(env):
     agent = dqv.Agent("dqv", lambda: env(Table([[0]], [[1]], limit=10**9)), gamma=0.5)
     result = agent.evaluate(3, eval_max_steps=130)
     assert (result.returns, result.lengths, result.capped) == ([130] * 3, [130] * 3, 3)
-    assert result.discounted_return == pytest.approx(2, rel=0.01)
+    assert result.discounted_return == pytest.approx(2)
     assert result.mean_v == pytest.approx(agent.state_value(0), abs=1e-6)
 
 

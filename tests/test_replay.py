@@ -163,6 +163,19 @@ def test_a_new_transition_gets_the_highest_priority_so_far(kind):
     assert np.count_nonzero(masses) == 3
 
 
+def test_a_transition_gets_the_highest_priority_again_when_its_window_is_full():
+    replay, add, _, _ = compiled(5, 2, 3, "proportional")
+    state, no, frame = replay.empty(), np.zeros(LANES, bool), observation([1, 1])
+    masses = []
+    for time in range(5):
+        step = TimeStep(frame, np.float32(no), no, no, no | (time == 0), frame)
+        state = add(state, np.int32(no), step)
+        masses.append(float(state.priorities.tree[0][0, 0]))
+        if time:
+            state = replay.reprioritize(state, jnp.array([0]), jnp.array([0.0]))
+    assert masses == pytest.approx([0, 1, 0, 1, 0], abs=1e-3)
+
+
 def test_sums_do_not_drift_over_millions_of_updates():
     size, used, batch, alpha = 5_000, 3_000, 250, 0.6
     priorities = Proportional(size, alpha)

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 import dqv
+from dqv import presets
 from dqv.config import Config
 from dqv.reports.learning import first_reached
 from dqv.runs.folder import SeedFolder
@@ -14,7 +15,8 @@ PONG, BOXING = "PongDeterministic-v4", "ALE/Boxing-v5"
 
 def write_run(run, agent, env, scores, **settings):
     for seed, score in enumerate(scores):
-        folder = SeedFolder.create(Path(run), Config(agent=agent, env=env, seed=seed, **settings))
+        config = Config(agent=agent, env=env, seed=seed, **presets.AGENTS[agent] | settings)
+        folder = SeedFolder.create(Path(run), config)
         if score is None:
             folder.failure_file.write_text("the loss diverged <script>")
             continue
@@ -35,6 +37,7 @@ def write_run(run, agent, env, scores, **settings):
             "mean_max_q": 3,
             "mean_v": 2,
             "discounted_return": 1,
+            "measured_share": 0.25,
             "value_samples": [[1, 2], [3, 2]],
         }
         result = {"step": 400, "weights": 7, "mean_return": score, "capped": 0, **values}
@@ -58,7 +61,7 @@ def test_tables_hold_numbers_worked_by_hand(tmp_path):
     gains = {row["environment"]: row["gain, %"] for row in records(tables["gain-by-game"])}
     assert gains == pytest.approx({PONG: 50, BOXING: 100})
     assert tables["probability-of-improvement"].rows == [["dqv", "dqn", 1, 1, 1, "better"]]
-    assert tables["values"].rows[0][3:] == [3, 2, 1, 2, 50, 2, 2]
+    assert tables["values"].rows[0][3:] == [3, 2, 1, 2, 2, 2, 50, 25]
     page = (tmp_path / "page.html").read_text()
     assert "Too few seeds" not in page
     assert ('src="http' in page, 'href="http' in page) == (False, False)
@@ -70,8 +73,17 @@ def test_overestimation_has_an_interval_over_seeds(tmp_path):
     file = tmp_path / "seed-1/result.json"
     file.write_text(json.dumps(json.loads(file.read_text()) | {"discounted_return": -3}))
     (row,) = records(dqv.report(tmp_path)["values"])
-    # The errors are 2 and 6, and a quarter of all resamples hold only one of them.
-    assert [row[f"max Q − true{part}"] for part in ("", ", 95% low", ", 95% high")] == [4, 2, 6]
+    # The errors are 2 and 6. Student's t with one degree of freedom is 12.706.
+    interval = [row[name] for name in ("max Q − true", "95% low", "95% high")]
+    assert interval == pytest.approx([4, 4 - 2 * 12.706, 4 + 2 * 12.706], abs=1e-3)
+
+
+def test_a_published_score_goes_with_the_algorithm_and_not_its_name(tmp_path):
+    write_run(tmp_path / "a", "dqv", PONG, [0], rule="mine:rule")
+    write_run(tmp_path / "b", "dueling", "MinAtar/Breakout-v1", [0])
+    write_run(tmp_path / "c", "dueling", "MinAtar/Breakout-v1", [0], rule="dqn")
+    final = records(dqv.report(tmp_path)["final-scores"])
+    assert [row["published"] for row in final] == [None, None, 41.4]
 
 
 def test_time_to_a_target_needs_ten_episodes_at_it(tmp_path):

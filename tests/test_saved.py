@@ -1,18 +1,20 @@
 """Taking up a saved run or its settings."""
 
 import functools
+import json
 from pathlib import Path
 
+import gymnasium
 import pytest
 
 import dqv
 from dqv.config import Config
-from dqv.config_file import override
+from dqv.config_file import over_file, override
 from dqv.plan import make_plan, part_name
 from dqv.rules import rdq
 from dqv.runs.folder import SeedFolder
 from dqv.saved import saved_env_kwargs, saved_plan
-from toys import HostCounter, ReusingCounter
+from toys import SMALL, HostCounter, ReusingCounter
 
 PAPER = {"env": "PongDeterministic-v4", "preset": "dueling-paper"}
 
@@ -30,6 +32,9 @@ def saved_run(env, eval_env=None, **settings):
         ({"replay": "rank", "priority_alpha": 0.1}, {"replay": "proportional"}),
         ({**PAPER, "agent": "prioritized-dueling"}, {"agent": "dueling"}),
         ({"env": "Counter-v0", "env_kwargs": {"poison_at": 2}}, {"env": "toys:Counter-v0"}),
+        ({"gamma": 0.5}, {"env": "PongDeterministic-v4"}),
+        ({"env": "MinAtar/Breakout-v1", "n_steps": 2}, {"env": "Acrobot-v1", "agent": "dueling"}),
+        ({"env": "PongDeterministic-v4", "agent": "dqn", "max_grad_norm": 0}, {"agent": "dueling"}),
     ],
 )
 def test_a_saved_config_with_changes_equals_its_first_settings_with_them(chosen, changes):
@@ -60,6 +65,23 @@ def test_an_environment_that_is_passed_again_gets_its_saved_arguments(command, f
     assert saved_plan(folder, again, None, None, None).config == folder.config()
     with pytest.raises(ZeroDivisionError):
         dqv.resume("run", env=again)
+
+
+def test_a_saved_config_leaves_its_environments_settings_behind_for_an_object(command):
+    file = saved_run("FrozenLake-v1", env_kwargs={"is_slippery": False}).config_file
+    arguments = over_file(file, {"env": lambda: gymnasium.make("CartPole-v1")})
+    config = make_plan(arguments.pop("env"), arguments).config
+    assert (config.env_kwargs, config.eval_max_steps) == ({}, 500)
+
+
+def test_a_saved_agent_is_evaluated_where_its_run_was(command):
+    training = {
+        "env_kwargs": {"sutton_barto_reward": True},
+        "total_timesteps": 16,
+    }  # falling pays -1
+    dqv.train("dqn", "CartPole-v1", eval_env="CartPole-v1", out="run", **training, **SMALL)
+    assert json.loads(command("eval run --json")[1])["mean_return"] > 5
+    assert dqv.Agent.load("run").evaluate().mean_return > 5
 
 
 def test_saved_arguments_go_only_where_they_belong():

@@ -1,9 +1,12 @@
-"""Expected values are rliable 1.2.0's, for the same scores."""
+"""Expected values are rliable 1.2.0's or SciPy's, for the same scores."""
+
+import itertools
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import stats
 
 from dqv.reports import statistics
 
@@ -53,6 +56,22 @@ scores = st.lists(
 def test_the_two_probabilities_of_improvement_add_to_one(x, y):
     forward, back = (statistics.probability_of_improvement(*pair) for pair in [(x, y), (y, x)])
     assert forward + back == pytest.approx(1)
+
+
+@pytest.mark.parametrize(("x", "y"), list(zip(X, Y, strict=True)))
+def test_on_one_environment_the_rank_test_is_mann_and_whitneys(x, y):
+    expected = stats.mannwhitneyu(x, y[1:], use_continuity=False, method="asymptotic").pvalue
+    assert statistics.p_value([x], [y[1:]]) == pytest.approx(expected)
+
+
+def test_equal_agents_rarely_get_any_verdict_and_a_better_one_does():
+    def verdicts(agents):
+        return statistics.verdicts(list(itertools.combinations(agents, 2)))
+
+    reports = np.random.default_rng(0).normal(size=(60, 5, 2, 5))  # agents, environments, seeds
+    assert sum(set(verdicts(agents)) != {"cannot tell"} for agents in reports) <= 6
+    reports[0, 0] += 10
+    assert verdicts(reports[0])[:4] == ["better"] * 4
 
 
 def test_resampling_stays_within_each_environment():

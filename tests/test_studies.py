@@ -7,6 +7,8 @@ import pytest
 
 import dqv
 from dqv.envs.corridor import START, Corridor
+from dqv.runs.folder import SeedFolder
+from dqv.studies.cells import best_cells, make_cells
 from dqv.studies.study_file import builtin_studies, read_study
 from toys import SMALL
 
@@ -57,6 +59,16 @@ def test_the_best_grid_point_is_reported_on_fresh_seeds(command):
     found = dqv.load_results("out")
     assert [(run.config.seed, run.config.eval_eps) for run in found.runs] == [(0, 0), (1, 0)]
     assert [(run.config.eval_eps, won) for run, won in found.tuning] == [(1, False), (0, True)]
+
+
+def test_a_tie_in_tuning_goes_to_the_point_that_did_better_in_training(tmp_path):
+    (file := tmp_path / "s.toml").write_text(f"{HEAD}[grid]\ngamma = [0.1, 0.2, 0.3]")
+    cells = make_cells(read_study(file), tmp_path)
+    for cell, score, in_training in zip(cells, [5, 5, 4], [1, 2, 3], strict=True):
+        folder = SeedFolder.create(cell.folder, cell.plan.config)
+        folder.result_file.write_text(json.dumps({"mean_return": score}))
+        folder.metrics_file.write_text(json.dumps({"charts/episodic_return": in_training}) + "\n")
+    assert [cell.point for cell in best_cells(cells, [0])] == [{"gamma": 0.2}]
 
 
 @pytest.mark.parametrize(

@@ -20,7 +20,13 @@ from dqv.runs.model_file import Trained, load_model, save_model
 from dqv.runs.progress import Progress
 from dqv.runs.recorder import Recorder, resume_steps
 from dqv.runs.stopping import stop_requests
-from dqv.saved import recorded_env, saved_env_kwargs, saved_plan, source_for, with_parts
+from dqv.saved import (
+    evaluation_source,
+    saved_env_kwargs,
+    saved_plan,
+    source_for,
+    with_parts,
+)
 from dqv.trainer import Callback, Member, Trainer
 
 
@@ -256,9 +262,7 @@ class Agent:
     def _source(self, env: Any) -> Source:
         if env is None and self._plan:
             return self._plan.eval_source or self._plan.source
-        trained = self._current().trained
-        env = recorded_env(trained.config.env, None) if env is None else env
-        return source_for(trained, env).for_evaluation_only()
+        return evaluation_source(self._current().trained, env).for_evaluation_only()
 
 
 def _only_seed(run: Path) -> SeedFolder:

@@ -9,7 +9,7 @@ from typing import Any
 from dqv import backend
 from dqv.analysis.evaluation import evaluation_config
 from dqv.config import Config
-from dqv.envs.registry import find_source
+from dqv.envs.registry import bare_name, find_source
 from dqv.envs.source import Source
 from dqv.errors import UsageError
 from dqv.plan import Plan, make_plan
@@ -59,9 +59,16 @@ def saved_agents(
     for file, folder in files.items():
         trained = load_model(file)
         config = evaluation_config(trained.config, episodes, settings)
-        # Only a run's config.toml, which its owner can read, may name a module. A model may not.
-        recorded = (folder.config().env, folder.path) if folder else (trained.config.env, None)
-        yield trained, source_for(trained, env or recorded_env(*recorded)), config
+        yield trained, evaluation_source(trained, env, folder), config
+
+
+def evaluation_source(trained: Trained, env: Any, folder: SeedFolder | None = None) -> Source:
+    """`env`, or else where the agent's run evaluated it, if that has an id, or else trained it."""
+    # Only a run's config.toml, which its owner can read, may name a module. A model may not.
+    config, path = (folder.config(), folder.path) if folder else (trained.config, None)
+    if env is None and config.eval_env and not config.eval_env.startswith("<"):
+        env = find_source(recorded_env(config.eval_env, path), {})
+    return source_for(trained, recorded_env(config.env, path) if env is None else env)
 
 
 def source_for(trained: Trained, env: Any) -> Source:
@@ -124,8 +131,3 @@ def _check_same(setting: str, saved: str, given: str) -> None:
             f"this run was trained with the {setting} {saved}, and cannot go on with {given}. "
             "To train its model on something else, use dqv.Agent.load."
         )
-
-
-def bare_name(name: str) -> str:
-    """Without the module, which depends on how the code was loaded."""
-    return name.rpartition(":")[2].strip().lower()

@@ -132,11 +132,13 @@ class _Ledger:
             self.earliest_cut = min(self.earliest_cut, length)
 
         rewards = np.clip(episode.reward, -1, 1) if self.config.clip_rewards else episode.reward
-        discounted, ahead = [], 0.0
+        # Beyond a cut, rewards are taken to go on at their mean. Zero would bias every return.
+        gamma, discounted = self.config.gamma, []
+        ahead = float(rewards.mean(dtype=float)) / (1 - gamma) if gamma < 1 else 0.0
         for reward, ends in zip(
             rewards[::-1].tolist(), episode.terminal[::-1].tolist(), strict=True
         ):
-            ahead = reward + (0.0 if ends else self.config.gamma * ahead)
+            ahead = reward + (0.0 if ends else gamma * ahead)
             discounted.append(ahead)
         if length > self.sums.shape[1]:
             self.sums = np.pad(self.sums, [(0, 0), (0, length - self.sums.shape[1])])

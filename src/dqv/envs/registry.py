@@ -52,6 +52,11 @@ def find_source(env: Any, env_kwargs: dict[str, Any]) -> Source:
     )
 
 
+def bare_name(name: str) -> str:
+    """Without the module, which depends on how the code was loaded."""
+    return name.rpartition(":")[2].strip().lower()
+
+
 def import_module(name: str) -> Any:
     """Import a module that the user named. Its own errors keep their traceback."""
     if not all(part.isidentifier() for part in name.split(".")):

@@ -50,11 +50,15 @@ class Replay:
         before, ring = state.ring, self.ring.add(state.ring, action, step)
         if self.priorities is None:
             return ReplayState(ring, None)
-        numbers = jnp.stack([before.count, before.oldest, before.oldest + 1])
-        changed = numbers < jnp.stack([ring.count, ring.oldest, ring.oldest])
-        slots = jnp.where(changed, self._slot(numbers, np.arange(self.ring.lanes)), -1)
-        new = np.arange(slots.size) < self.ring.lanes
-        return ReplayState(ring, self.priorities.turn_over(state.priorities, slots.ravel(), new))
+        # A first error comes from a window that is still short, so a transition counts as new
+        # again when its window is full.
+        fresh = before.count - np.unique([0, self.ring.n_steps - 1])[:, None]
+        lost = before.oldest + np.arange(2)[:, None]
+        moved = before.count < ring.count
+        changed = jnp.concatenate([moved & (fresh >= ring.oldest), lost < ring.oldest])
+        slots = self._slot(jnp.concatenate([fresh, lost]), np.arange(self.ring.lanes))
+        slots, new = jnp.where(changed, slots, -1).ravel(), np.arange(slots.size) < fresh.size
+        return ReplayState(ring, self.priorities.turn_over(state.priorities, slots, new))
 
     def sample(self, state: ReplayState, key: Array, beta: Array | float) -> Sample:
         ring = state.ring

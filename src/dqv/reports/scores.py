@@ -9,8 +9,8 @@ import numpy as np
 from dqv.reports import drawing, published, statistics
 from dqv.reports.blocks import Plot, Section, Table
 from dqv.reports.results import Results
+from dqv.reports.statistics import ENOUGH_SEEDS
 
-ENOUGH_SEEDS = 5
 _MOST_PAIRS = 45
 
 Final = dict[str, dict[str, np.ndarray]]  # scores of seeds, by environment and label
@@ -22,14 +22,14 @@ def final_scores(results: Results, colours: drawing.Colours) -> Section:
         for label, runs in group.items():
             outcomes = [run.result for run in runs]
             scores = np.array([outcome["mean_return"] for outcome in outcomes])
-            mean, *interval = statistics.estimate(statistics.mean, [scores])
+            mean, *interval = statistics.estimate_mean(scores)
             reference = published.random_and_human(env)
             rows.append(
                 [
                     *(env, label, len(runs), float(np.median([x["step"] for x in outcomes]))),
                     *(mean, *interval, float(np.median(scores))),
                     reference and 100 * (mean - reference[0]) / (reference[1] - reference[0]),
-                    published.published_score(env, runs[0].config.agent),
+                    published.published_score(runs[0].config),
                     sum(outcome["capped"] for outcome in outcomes) or None,
                     outcomes[0]["weights"],
                 ]
@@ -129,19 +129,18 @@ def _aggregates(scores: dict[str, Any], scale: str, colours: drawing.Colours) ->
 
 def _improvement(scores: dict[str, Any], baseline: str) -> Table:
     pairs = [(b, a) for a, b in itertools.combinations(scores, 2)]
+    caption = (
+        "The probability that a run of the agent beats a run of the other. Verdicts are from a "
+        "rank test that allows for the number of pairs, so they are stricter than the intervals."
+    )
     if len(pairs) > _MOST_PAIRS:
         pairs = [(label, baseline) for label in scores if label != baseline]
-    rows = []
-    for first, second in pairs:
-        value, low, high = statistics.estimate(
-            statistics.probability_of_improvement, scores[first], scores[second]
-        )
-        if min(len(x) for x in scores[first] + scores[second]) < ENOUGH_SEEDS:
-            verdict = "too few seeds to tell"
-        else:
-            verdict = "better" if low > 0.5 else "worse" if high < 0.5 else "cannot tell"
-        rows.append([first, second, value, low, high, verdict])
-    caption = "The probability that a run of the agent beats a run of the other."
+        caption += " With so many agents, all meet only the baseline, which --baseline chooses."
+    samples = [(scores[first], scores[second]) for first, second in pairs]
+    rows = [
+        [*pair, *statistics.estimate(statistics.probability_of_improvement, *sample), verdict]
+        for pair, sample, verdict in zip(pairs, samples, statistics.verdicts(samples), strict=True)
+    ]
     columns = ["agent", "against", "probability", "95% low", "95% high", "verdict"]
     return Table("probability-of-improvement", caption, columns, rows)
 

@@ -8,9 +8,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from scipy import stats
 
 Scores = Sequence[np.ndarray]
 RESAMPLES = 2_000
+ENOUGH_SEEDS = 5
 
 
 def iqm(scores: Scores) -> np.ndarray:
@@ -60,6 +62,38 @@ def estimate(statistic: Callable[..., np.ndarray], *groups: Scores) -> list[Any]
     value, low, high = with_interval(statistic, *groups).tolist()
     has_spread = all(len(x) > 1 for scores in groups for x in scores)
     return [value, low, high] if has_spread else [value, None, None]
+
+
+def estimate_mean(x: np.ndarray) -> list[Any]:
+    """With Student's interval. Over five seeds, a bootstrap's would miss one time in seven."""
+    if len(x) < 2:
+        return [float(x[0]) if len(x) else None, None, None]
+    reach = stats.t.ppf(0.975, len(x) - 1) * x.std(ddof=1) / len(x) ** 0.5
+    return (x.mean() + np.array([0, -reach, reach])).tolist()
+
+
+def p_value(first: Scores, second: Scores) -> float:
+    """Of the probability of improvement, if both were the same agent: a stratified rank test."""
+    variance = 0.0
+    for x, y in zip(first, second, strict=True):
+        ranks = stats.rankdata(np.concatenate([x, y]))
+        variance += ranks.var(ddof=1) / (len(x) * len(y) * len(ranks))
+    shift = abs(probability_of_improvement(first, second) - 0.5) * len(first)
+    return float(2 * stats.norm.sf(shift / variance**0.5)) if variance else 1.0
+
+
+def verdicts(pairs: Sequence[tuple[Scores, Scores]]) -> list[str]:
+    """Whether each first is higher, with false discoveries held to 5% over all the pairs."""
+    adjusted = stats.false_discovery_control([p_value(*pair) for pair in pairs])
+    return [_verdict(*pair, p) for pair, p in zip(pairs, adjusted, strict=True)]
+
+
+def _verdict(first: Scores, second: Scores, p: float) -> str:
+    if min(map(len, [*first, *second])) < ENOUGH_SEEDS:
+        return "too few seeds to tell"
+    if p > 0.05:
+        return "cannot tell"
+    return "better" if probability_of_improvement(first, second) > 0.5 else "worse"
 
 
 def mean_curve(curves: np.ndarray) -> np.ndarray:

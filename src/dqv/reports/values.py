@@ -9,7 +9,6 @@ from dqv.reports.blocks import Plot, Section, Table
 from dqv.reports.results import Results
 
 _MOST_DOTS = 300
-_INTERVAL = "max Q − true, 95% low", "max Q − true, 95% high"
 
 
 def values(results: Results, colours: drawing.Colours) -> Section:
@@ -29,10 +28,9 @@ def values(results: Results, colours: drawing.Colours) -> Section:
             samples = _samples(runs)
             above = 100 * float(np.mean(samples[:, 0] > samples[:, 1])) if len(samples) else None
             errors = np.array([x["mean_max_q"] - x["discounted_return"] for x in measured])
-            bias, low, high = (
-                statistics.estimate(statistics.mean, [errors]) if measured else [None] * 3
-            )
-            rows.append([env, label, len(measured), max_q, v, truth, bias, above, low, high])
+            share = 100 * _mean([x["measured_share"] for x in outcomes])
+            bias = statistics.estimate_mean(errors)
+            rows.append([env, label, len(measured), max_q, v, truth, *bias, above, share])
             drawing.mean_of_curves(
                 panel, (run.curve("eval/mean_max_q") for run in runs), colours[label]
             )
@@ -43,10 +41,11 @@ def values(results: Results, colours: drawing.Colours) -> Section:
         "discounted return that the finished agent really obtained from its states."
     )
     columns = ["environment", "agent", "seeds with a true value", "max Q", "V", "true value"]
+    shares = ["V above max Q, % of states", "% of states measured"]
     table = Table(
         "values",
         "The finished agents. States too near a time limit to know their return are left out.",
-        [*columns, "max Q − true", "V above max Q, % of states", *_INTERVAL],
+        [*columns, "max Q − true", "95% low", "95% high", *shares],
         rows,
     )
     return Section(

@@ -1,8 +1,10 @@
 """A study's cells: one agent with one set of settings on one environment, and its folder."""
 
+import collections
 import inspect
 import json
 import math
+import operator
 import re
 import statistics
 from dataclasses import dataclass
@@ -56,15 +58,14 @@ def make_cells(study: Study, out: Path) -> list[Cell]:
 
 def best_cells(cells: list[Cell], tuning_seeds: list[int]) -> list[Cell] | None:
     """For each agent and environment, the grid point with the best mean; None until all are in."""
-    best: dict[tuple[str, str], tuple[float, Cell]] = {}
+    rivals = collections.defaultdict(list)
     for cell in cells:
         scores = [_score(cell.seed_folder(seed)) for seed in tuning_seeds]
         if any(map(math.isnan, scores)):
             return None
-        key, score = (cell.label, cell.plan.config.env), statistics.fmean(scores)
-        if key not in best or score > best[key][0]:
-            best[key] = score, cell
-    return [cell for _, cell in best.values()]
+        merit = statistics.fmean(scores), _training_return(cell, tuning_seeds)
+        rivals[cell.label, cell.plan.config.env].append((merit, cell))
+    return [max(points, key=operator.itemgetter(0))[1] for points in rivals.values()]
 
 
 def _score(folder: SeedFolder) -> float:
@@ -72,6 +73,13 @@ def _score(folder: SeedFolder) -> float:
     if result := folder.result():
         return result["mean_return"] if "mean_return" in result else -result["squared_error"]
     return -math.inf if folder.failure() else math.nan
+
+
+def _training_return(cell: Cell, seeds: list[int]) -> float:
+    """Breaks a tie, as between points that all end at a task's ceiling."""
+    rows = [row for seed in seeds for row in cell.seed_folder(seed).metrics()]
+    returns = [row["charts/episodic_return"] for row in rows if "charts/episodic_return" in row]
+    return statistics.fmean(returns) if returns else -math.inf
 
 
 def _check_task(task: str, config: Config) -> None:

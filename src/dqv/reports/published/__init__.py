@@ -10,12 +10,22 @@ import functools
 import re
 from importlib import resources
 
+from dqv.config import Config
+
 HUMAN_SOURCE = "the 57-game table of Wang et al. 2016"
 SCORE_SOURCES = (
-    "Published Atari scores are from Table 1 of the DQV family paper, which quotes its DQN and "
-    "DDQN columns from papers with other protocols; its 1000131 on Crazy Climber looks like a "
-    "typing error. MinAtar scores are from Daley et al. 2025, after 5M steps."
+    "Published Atari scores are from Table 1 of the DQV family paper, without sticky actions. It "
+    "quotes its DQN and DDQN columns from papers with other protocols, and its 1000131 on Crazy "
+    "Climber looks like a typing error. MinAtar scores are from Daley et al. 2025, after 5M steps."
 )
+_PUBLISHED_AS = {
+    ("dqn", "single", "uniform"): "dqn",
+    ("ddqn", "single", "uniform"): "ddqn",
+    ("dqv", "separate", "uniform"): "dqv",
+    ("dqv-max", "separate", "uniform"): "dqv-max",
+    ("dqn", "dueling", "uniform"): "dueling",  # Daley's has DQN's rule
+    ("rdq", "dueling", "uniform"): "rdq",
+}
 
 
 def random_and_human(env: str) -> tuple[float, float] | None:
@@ -23,10 +33,11 @@ def random_and_human(env: str) -> tuple[float, float] | None:
     return (row["random"], row["human"]) if row else None
 
 
-def published_score(env: str, agent: str) -> float | None:
-    if minatar := re.fullmatch(r"MinAtar/(\w+)-v1", env):
+def published_score(config: Config) -> float | None:
+    agent = _PUBLISHED_AS.get((config.rule, config.network, config.replay), "")
+    if minatar := re.fullmatch(r"MinAtar/(\w+)-v1", config.env):
         return _table("minatar-daley.csv").get(minatar[1].lower(), {}).get(agent)
-    return _table("dqv-paper-table-1.csv").get(atari_game(env), {}).get(agent)
+    return _table("dqv-paper-table-1.csv").get(atari_game(config.env), {}).get(agent)
 
 
 def atari_game(env: str) -> str:
