@@ -78,6 +78,11 @@ def test_python_takes_a_config_file_under_its_keywords_and_objects(tmp_path):
     assert (saved["rule"], saved["gamma"], "HostTable" in saved["env"]) == ("ddqn", 0.5, True)
 
 
+def test_a_run_that_ends_before_learning_says_so(command):
+    assert "learned nothing" in command(f"{TRAIN} --total-timesteps 16 --out run")[2]
+    assert "learned nothing" not in command("resume run --total-timesteps 64")[2]
+
+
 def test_keyword_arguments_reach_the_environment(command):
     line = f"train --env toys:Counter-v0 --agent dqn --num-envs 1 {FLAGS} --out run"
     code, _, error = command(f"{line} --env-kwargs poison_at=7 poison=reward")
@@ -112,6 +117,7 @@ def test_keyword_arguments_reach_the_environment(command):
         ("train --env CartPole-v1 --eval-env Acrobot-v1", "eval_env has"),
         ("train --env Pendulum-v1", "continuous"),
         ("train --env ALE/Pong-v5 --buffer-size 1e9", "would fit"),
+        ("train --env CartPole-v1 --lr=1e-3", "'--lr'. Give learning_rate"),
         ("train --config missing.toml", "cannot read missing.toml"),
         ("resume missing", "holds no run"),
         ("eval missing.safetensors", "there is no file"),

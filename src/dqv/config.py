@@ -143,7 +143,8 @@ _UNCOMPILED = [
     or name.startswith(("env", "eval_", "final_eval", "checkpoint_", "tensorboard", "wandb"))
 ]
 
-_INSTEAD = {
+# Other libraries' names for settings
+INSTEAD = {
     "exploration_fraction": "Give exploration_steps, a number of steps.",
     "policy_kwargs": "Give hidden_sizes and torso.",
     "tensorboard_log": "Give tensorboard=true; the logs go in the run's folder.",
@@ -158,8 +159,8 @@ def checked(settings: Mapping[str, Any]) -> dict[str, Any]:
     for given, value in settings.items():
         name = canonical_key(given)
         if name not in SETTINGS:
-            hint = _INSTEAD.get(name, "`dqv train --help` lists the settings.")
-            raise unknown("setting", given, () if name in _INSTEAD else SETTINGS, hint)
+            hint = INSTEAD.get(name, "`dqv train --help` lists the settings.")
+            raise unknown("setting", given, () if name in INSTEAD else SETTINGS, hint)
         if name in result:
             raise UsageError(f"{name} is given twice. Keep one.")
         result[name] = _convert(SETTINGS[name], value)

@@ -108,6 +108,11 @@ def _print_results(results: list[dict[str, Any]], as_json: bool) -> int:
         result.pop("value_samples", None)
         if "failure" in result:
             _warn(result["failure"])
+        if result.get("updates") == 0:
+            _warn(
+                f"seed {result['seed']} stopped before its first update, and learned nothing. "
+                "Resume it with a higher --max-seconds or --total-timesteps."
+            )
         if as_json:
             print(json.dumps(result))
         elif "failure" not in result:
@@ -127,7 +132,8 @@ def _described(result: dict[str, Any]) -> str:
     if "returns" not in result:
         return text
     spread, episodes = statistics.pstdev(result["returns"]), len(result["returns"])
-    text += f", return {result['mean_return']:,.1f} (sd {spread:,.1f}, {episodes} episodes)"
+    text += f", return {result['mean_return']:,.1f}"
+    text += f" (sd {spread:,.1f}, {episodes} episodes)" if episodes > 1 else ""
     values = {"max Q": "mean_max_q", "V": "mean_v", "true value": "discounted_return"}
     for name, key in values.items():
         text += "" if result[key] is None else f", {name} {result[key]:.4g}"

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from dqv import presets
-from dqv.config import SETTINGS
+from dqv.config import INSTEAD, SETTINGS, canonical_key
 from dqv.errors import UsageError, unknown
 
 _SECTIONS = {
@@ -50,8 +50,11 @@ def parse(argv: Sequence[str]) -> dict[str, Any]:
     if left_over:
         command = commands.choices[arguments.command]
         flags = re.findall(r"--[\w-]+", command.format_help())
-        kind = "flag" if left_over[0].startswith("-") else "argument"
-        raise unknown(kind, left_over[0].partition("=")[0], flags, f"See `{command.prog} --help`.")
+        word = left_over[0].partition("=")[0]
+        if hint := INSTEAD.get(canonical_key(word.lstrip("-"))):
+            raise unknown("flag", word, (), hint)
+        kind = "flag" if word.startswith("-") else "argument"
+        raise unknown(kind, word, flags, f"See `{command.prog} --help`.")
     result = vars(arguments)
     for key in {"env_kwargs", "targets"} & result.keys():
         result[key] = _keywords(result[key])
@@ -89,7 +92,7 @@ def _resume(parser: argparse.ArgumentParser) -> None:
 
 
 def _eval(parser: argparse.ArgumentParser) -> None:
-    """Score saved agents on fresh episodes, and check their value estimates."""
+    """Score saved agents on episodes apart from training, and check their value estimates."""
     _add_playing(parser, episodes=30)
     _add_json(parser)
 
@@ -133,7 +136,9 @@ def _add_playing(parser: argparse.ArgumentParser, episodes: int) -> None:
     parser.add_argument("--episodes", metavar="N", default=episodes, help=f"default: {episodes}")
     parser.add_argument("--best", action="store_true", help="use the best model, not the last")
     parser.add_argument("--env", metavar="ID", help="another environment with the same spaces")
-    parser.add_argument("--seed", metavar="N", help="of the episodes; by default the agent's own")
+    parser.add_argument(
+        "--seed", metavar="N", help="of the episodes; by default those that ended the run"
+    )
     for name in "eval_eps", "eval_max_steps", "noop_max":
         _add_setting(parser, SETTINGS[name])
 
