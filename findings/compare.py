@@ -2,6 +2,7 @@
 
 import csv
 import math
+import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -21,7 +22,9 @@ MEASURES = {
     "by_steps": "by steps",
     "by_seconds": "by seconds",
     "score": "final score",
-    "overestimation": "overestimation",
+    "seconds": "seconds of training",
+    "overestimation": "max Q − true value",
+    "v_above_max_q": "V above max Q, % of states",
 }
 
 
@@ -36,7 +39,7 @@ def pairs(names: str, *measures: str) -> list[Pair]:
 
 
 _AGAINST_BASELINES = "dqv>dqn dqv>ddqn dqv-max>dqn dqv-max>ddqn dqv-max>dqv"
-_ONE_STEP = _AGAINST_BASELINES.replace(">", "-1-step>").replace(" ", "-1-step ") + "-1-step"
+_ONE_STEP = re.sub(r"[\w-]+", r"\g<0>-1-step", _AGAINST_BASELINES)
 CLAIMS = {
     "speed": pairs(_AGAINST_BASELINES, "by_steps", "by_seconds", "score"),
     "one-step": pairs(_ONE_STEP, "by_steps"),
@@ -96,7 +99,7 @@ def compare(seeds: Seeds, claim: list[Pair]) -> dict[tuple[Pair, str], list[Any]
 
 def markdown(header: Iterable[str], rows: Iterable[Iterable[str]]) -> str:
     header, *lines = [f"| {' | '.join(row)} |" for row in (header, *rows)]
-    return "\n".join([header, "|---" * (header.count("|") - 1) + "|", *lines]).replace("-0.", "−0.")
+    return "\n".join([header, "|---" * (header.count("|") - 1) + "|", *lines])
 
 
 def comparison_table(results: dict[tuple[Pair, str], list[Any]]) -> str:
@@ -120,11 +123,12 @@ def means_table(seeds: Seeds, column: str, agents: Iterable[str], factor: float 
     def cell(x: np.ndarray) -> str:
         mean, _, high = statistics.estimate_mean(factor * x)
         digits = max(0, 1 - math.floor(math.log10(high - mean))) if high - mean > 1e-9 else 0
+        digits = min(digits, 2)
         return f"{mean:.{digits}f} ± {high - mean:.{digits}f}".replace("-", "−")
 
     envs = [env for envs in SUITES.values() for env in envs]
     rows = [[env, *(cell(seeds[env, agent][column]) for agent in agents)] for env in envs]
-    return markdown([column.replace("_", " "), *(f"`{agent}`" for agent in agents)], rows)
+    return markdown([MEASURES[column], *(f"`{agent}`" for agent in agents)], rows)
 
 
 def tables(seeds: Seeds) -> list[str]:

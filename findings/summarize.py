@@ -1,6 +1,6 @@
 """Boils finished studies down to seeds.csv and tuning.csv, and draws their learning curves.
 
-python findings/summarize.py runs/findings
+python findings/summarize.py runs/classic runs/fast-v runs/minatar runs/atari
 """
 
 import argparse

@@ -33,6 +33,15 @@ def test_the_example_study_is_valid(tmp_path, monkeypatch):
     assert len(make_cells(read_study(tmp_path / "study.toml"), tmp_path)) == 4 * 2 * 2
 
 
+def test_the_tables_of_the_findings_follow_from_their_data():
+    printed = subprocess.check_output(
+        [sys.executable, "-X", "utf8", ROOT / "findings/compare.py"], encoding="utf-8"
+    )
+    tables, page = printed.strip().split("\n\n"), (ROOT / "docs/findings.md").read_text("utf-8")
+    assert len(tables) == 10
+    assert [table for table in tables if table not in page] == []
+
+
 def test_every_setting_is_documented():
     page = (ROOT / "docs/settings.md").read_text("utf-8")
     assert [name for name in SETTINGS if f"`{name}`" not in page] == []
