@@ -12,6 +12,7 @@ import numpy as np
 from dqv.reports import statistics
 
 HERE = Path(__file__).parent
+IMAGES = HERE.parent / "docs" / "images"
 SUITES = {
     "classic control": ["CartPole-v1", "Acrobot-v1"],
     "MinAtar": [f"MinAtar/{game}-v1" for game in ("Breakout", "Asterix", "SpaceInvaders")],

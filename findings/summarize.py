@@ -5,21 +5,17 @@ python findings/summarize.py runs/classic runs/fast-v runs/minatar runs/atari
 
 import argparse
 import dataclasses
-from pathlib import Path
 
 import matplotlib
 import numpy as np
 
 import dqv
+from compare import HERE, IMAGES, MAIN_AGENTS
 from dqv.reports import drawing
 from dqv.reports.blocks import Plot, Table
 from dqv.reports.learning import learning
 from dqv.reports.results import Results, Run
 from dqv.reports.status import tuning
-
-HERE = Path(__file__).parent
-IMAGES = HERE.parent / "docs" / "images"
-MAIN_AGENTS = "dqn", "ddqn", "dqv", "dqv-max"
 
 
 def mean_training_return(run: Run, against: str, end: float) -> float:
@@ -55,12 +51,10 @@ def summary(run: Run, dqn_seconds: float) -> dict[str, str | float | None]:
 
 
 def seeds(results: Results) -> Table:
-    rows = [
-        summary(run, float(np.median([seconds(run) for run in group["dqn"]])))
-        for group in results.groups("mean_return").values()
-        for runs in group.values()
-        for run in runs
-    ]
+    rows = []
+    for group in results.groups("mean_return").values():
+        dqn_seconds = float(np.median([seconds(run) for run in group["dqn"]]))
+        rows += [summary(run, dqn_seconds) for runs in group.values() for run in runs]
     return Table("seeds", "", list(rows[0]), [list(row.values()) for row in rows])
 
 
