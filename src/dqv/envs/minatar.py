@@ -1,4 +1,4 @@
-"""The five MinAtar games, as pgx ports them, under the original package's ids."""
+"""The five MinAtar games, under the original package's ids. All but Seaquest are pgx's ports."""
 
 import colorsys
 import functools
@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from dqv.config import Config
+from dqv.envs.seaquest import Seaquest
 from dqv.envs.source import HostEnv, Source
 from dqv.envs.spaces import Spaces
 from dqv.randomness import Purpose, key_for
@@ -20,7 +21,7 @@ GAMES: dict[str, Any] = {
     "MinAtar/Asterix-v1": "minatar-asterix",
     "MinAtar/Breakout-v1": "minatar-breakout",
     "MinAtar/Freeway-v1": "minatar-freeway",
-    "MinAtar/Seaquest-v1": "minatar-seaquest",
+    "MinAtar/Seaquest-v1": None,  # pgx's port departs from the original's rules
     "MinAtar/SpaceInvaders-v1": "minatar-space_invaders",
 }
 _ACTIONS = ("noop", "left", "up", "right", "down", "fire")
@@ -34,10 +35,11 @@ class MinAtarSource(Source):
     def __init__(self, name: str) -> None:
         import pgx
 
-        self.name, self._game = name, pgx.make(GAMES[name])
+        self.name = name
+        self._game: Any = Seaquest() if GAMES[name] is None else pgx.make(GAMES[name])
         state = jax.eval_shape(lambda: self._game.init(jax.random.key(0)))
         screen = gymnasium.spaces.Box(0, 1, state.observation.shape, state.observation.dtype)
-        self.spaces = Spaces(screen, gymnasium.spaces.Discrete(len(state.legal_action_mask)))
+        self.spaces = Spaces(screen, gymnasium.spaces.Discrete(len(self._game.minimal_action_set)))
         self.compiled = self
 
     @property
