@@ -5,11 +5,12 @@ import math
 import re
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from dqv.reports import statistics
+from dqv.reports.statistics import Comparison
 
 HERE = Path(__file__).parent
 IMAGES = HERE.parent / "docs" / "images"
@@ -81,21 +82,17 @@ def read_seeds() -> Seeds:
     return seeds
 
 
-def compare(seeds: Seeds, claim: list[Pair]) -> dict[tuple[Pair, str], list[Any]]:
+def compare(seeds: Seeds, claim: list[Pair]) -> dict[tuple[Pair, str], Comparison]:
     """By pair and suite: the probability that the first is higher, its interval, and a verdict."""
     samples = {}
     for pair in claim:
         for suite, envs in SUITES.items():
-            if shared := [env for env in envs if {(env, x) for x in pair[:2]} <= seeds.keys()]:
-                samples[pair, suite] = tuple(
-                    [seeds[env, agent][pair.measure] for env in shared] for agent in pair[:2]
-                )
-    return {
-        key: [*statistics.estimate(statistics.probability_of_improvement, *sample), verdict]
-        for (key, sample), verdict in zip(
-            samples.items(), statistics.verdicts([*samples.values()]), strict=True
-        )
-    }
+            shared = [env for env in envs if {(env, pair.first), (env, pair.second)} <= set(seeds)]
+            if shared:
+                first = [seeds[env, pair.first][pair.measure] for env in shared]
+                second = [seeds[env, pair.second][pair.measure] for env in shared]
+                samples[pair, suite] = first, second
+    return dict(zip(samples, statistics.comparisons([*samples.values()]), strict=True))
 
 
 def markdown(header: Iterable[str], rows: Iterable[Iterable[str]]) -> str:
@@ -103,17 +100,17 @@ def markdown(header: Iterable[str], rows: Iterable[Iterable[str]]) -> str:
     return "\n".join([header, "|---" * (header.count("|") - 1) + "|", *lines])
 
 
-def comparison_table(results: dict[tuple[Pair, str], list[Any]]) -> str:
-    def cell(value: float, low: float, high: float, verdict: str) -> str:
-        mark = "**" * (verdict in ("better", "worse"))
-        return f"{mark}{value:.2f}{mark} ({low:.2f} to {high:.2f})"
+def comparison_table(results: dict[tuple[Pair, str], Comparison]) -> str:
+    def cell(result: Comparison) -> str:
+        mark = "**" if result.verdict in ("better", "worse") else ""
+        return f"{mark}{result.probability:.2f}{mark} ({result.low:.2f} to {result.high:.2f})"
 
     suites = [suite for suite in SUITES if any(suite in key for key in results)]
     rows = [
         [
             f"`{pair.first}` over `{pair.second}`",
             MEASURES[pair.measure],
-            *(cell(*results[pair, suite]) if (pair, suite) in results else "" for suite in suites),
+            *(cell(results[pair, suite]) if (pair, suite) in results else "" for suite in suites),
         ]
         for pair in dict.fromkeys(pair for pair, _ in results)
     ]

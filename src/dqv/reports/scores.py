@@ -18,47 +18,64 @@ Final = dict[str, dict[str, np.ndarray]]  # scores of seeds, by environment and 
 
 def final_scores(results: Results, colours: drawing.Colours) -> Section:
     rows: list[Any] = []
+    seed_counts, has_human_score, has_published_score = [], False, False
     for env, group in results.groups("mean_return").items():
         for label, runs in group.items():
             outcomes = [run.result for run in runs]
             scores = np.array([outcome["mean_return"] for outcome in outcomes])
             mean, *interval = statistics.estimate_mean(scores)
-            reference = published.random_and_human(env)
+            percent_of_human = _percent_of_human(env, mean)
+            published_score = published.published_score(runs[0].config)
             rows.append(
                 [
                     *(env, label, len(runs), float(np.median([x["step"] for x in outcomes]))),
                     *(mean, *interval, float(np.median(scores))),
-                    reference and 100 * (mean - reference[0]) / (reference[1] - reference[0]),
-                    published.published_score(runs[0].config),
+                    percent_of_human,
+                    published_score,
                     sum(outcome["capped"] for outcome in outcomes) or None,
                     outcomes[0]["weights"],
                 ]
             )
+            seed_counts.append(len(runs))
+            has_human_score |= percent_of_human is not None
+            has_published_score |= published_score is not None
+    if not rows:
+        return Section("Final scores", [])
+
     columns = ["environment", "agent", "seeds", "steps", "mean", "95% low", "95% high", "median"]
     columns += ["% of human", "published", "episodes cut at the cap", "weights"]
     caption = "The last model of each seed, on fresh episodes."
-    caption += f" Human scores are from {published.HUMAN_SOURCE}." * any(
-        row[8] is not None for row in rows
-    )
-    caption += f" {published.SCORE_SOURCES}" * any(row[9] is not None for row in rows)
-    fewest = min((row[2] for row in rows), default=ENOUGH_SEEDS)
-    warning = (
-        f"Too few seeds to tell: some agents have only {fewest}. Below {ENOUGH_SEEDS}, bootstrap "
-        "intervals are too narrow, and a difference may be luck."
-    )
-    table = Table("final-scores", caption, columns, rows)
-    return Section("Final scores", [table] * bool(rows), [warning] * (fewest < ENOUGH_SEEDS))
+    if has_human_score:
+        caption += f" Human scores are from {published.HUMAN_SOURCE}."
+    if has_published_score:
+        caption += f" {published.SCORE_SOURCES}"
+    warnings = []
+    if min(seed_counts) < ENOUGH_SEEDS:
+        warnings.append(
+            f"Too few seeds to tell: some agents have only {min(seed_counts)}. Below "
+            f"{ENOUGH_SEEDS}, bootstrap intervals are too narrow, and a difference may be luck."
+        )
+    return Section("Final scores", [Table("final-scores", caption, columns, rows)], warnings)
+
+
+def _percent_of_human(env: str, score: float) -> float | None:
+    if not (reference := published.random_and_human(env)):
+        return None
+    random, human = reference
+    return 100 * (score - random) / (human - random)
 
 
 def comparison(results: Results, colours: drawing.Colours) -> Section:
     final = results.final()
     labels = [label for label in results.labels if any(label in group for group in final.values())]
+    if len(labels) < 2:
+        return Section("Comparison", [])
     shared = {env: group for env, group in final.items() if len(group) == len(labels)}
-    warnings = [
-        f"Left out, as not every agent has a score there: {', '.join(final.keys() - shared)}."
-    ]
-    if len(labels) < 2 or not shared:
-        return Section("Comparison", [], warnings * (len(labels) > 1))
+    warnings = []
+    if left_out := [env for env in final if env not in shared]:
+        warnings.append(f"Left out, as not every agent has a score there: {', '.join(left_out)}.")
+    if not shared:
+        return Section("Comparison", [], warnings)
     scaled, scale = normalized(shared)
     scores = {label: [group[label] for group in scaled.values()] for label in labels}
     named = [run.label for run in results.runs if results.baseline in (run.label, run.agent)]
@@ -70,7 +87,7 @@ def comparison(results: Results, colours: drawing.Colours) -> Section:
     ]
     if len(shared) > 1:
         blocks += _gains(shared, baseline, colours)
-    return Section("Comparison", blocks, warnings * (len(shared) < len(final)))
+    return Section("Comparison", blocks, warnings)
 
 
 def normalized(final: Final) -> tuple[Final, str]:
@@ -130,17 +147,16 @@ def _aggregates(scores: dict[str, Any], scale: str, colours: drawing.Colours) ->
 def _improvement(scores: dict[str, Any], baseline: str) -> Table:
     pairs = [(b, a) for a, b in itertools.combinations(scores, 2)]
     caption = (
-        "The probability that a run of the agent beats a run of the other. Verdicts are from a "
-        "rank test that allows for the number of pairs, so they are stricter than the intervals."
+        "The probability that a run of the agent beats a run of the other. Near 0 or 1 its "
+        "interval is too narrow, so go by the verdicts: they are from a permutation test, with "
+        f"false discoveries held to {statistics.FALSE_DISCOVERY_RATE:.0%} over the table."
     )
     if len(pairs) > _MOST_PAIRS:
         pairs = [(label, baseline) for label in scores if label != baseline]
         caption += " With so many agents, all meet only the baseline, which --baseline chooses."
     samples = [(scores[first], scores[second]) for first, second in pairs]
-    rows = [
-        [*pair, *statistics.estimate(statistics.probability_of_improvement, *sample), verdict]
-        for pair, sample, verdict in zip(pairs, samples, statistics.verdicts(samples), strict=True)
-    ]
+    outcomes = statistics.comparisons(samples)
+    rows = [[*pair, *outcome] for pair, outcome in zip(pairs, outcomes, strict=True)]
     columns = ["agent", "against", "probability", "95% low", "95% high", "verdict"]
     return Table("probability-of-improvement", caption, columns, rows)
 
@@ -153,9 +169,8 @@ def _profiles(scores: dict[str, Any], scale: str, colours: drawing.Colours) -> P
     figure, (axes,) = drawing.panels(["Performance profiles"], scale, "share of runs above", legend)
     for label, x in scores.items():
         drawing.band(axes, thresholds, statistics.with_interval(profile, x), colours[label])
-    return Plot(
-        "performance-profiles", "Higher is better. Bands are pointwise 95% intervals.", figure
-    )
+    caption = "Higher is better. Bands are pointwise 95% intervals, and too narrow near 0 and 1."
+    return Plot("performance-profiles", caption, figure)
 
 
 def _gains(final: Final, baseline: str, colours: drawing.Colours) -> list[Plot | Table]:
