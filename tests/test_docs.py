@@ -1,3 +1,5 @@
+import importlib.util
+import os
 import re
 import subprocess
 import sys
@@ -11,12 +13,25 @@ from dqv.studies.study_file import read_study
 
 ROOT = Path(__file__).parents[1]
 
+# In CI the test runs regardless, so that a missing package fails it.
+needs_stable_baselines3 = pytest.mark.skipif(
+    importlib.util.find_spec("stable_baselines3") is None and os.environ.get("CI") != "true",
+    reason='needs Stable-Baselines3: pip install -e ".[peers]"',
+)
+
 
 def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/own-environment.md", "docs/from-sb3.md"])
+@pytest.mark.parametrize(
+    "page",
+    [
+        "README.md",
+        "docs/own-environment.md",
+        pytest.param("docs/from-sb3.md", marks=needs_stable_baselines3),
+    ],
+)
 def test_a_pages_examples_run_from_top_to_bottom(page, tmp_path):
     examples = blocks(page, "python")
     assert examples
