@@ -57,7 +57,7 @@ def buffer_size() -> None:
 
 
 def agents() -> None:
-    from dqv.presets import AGENTS
+    from dqv.settings.presets import AGENTS
 
     for env, window in (BREAKOUT, 4_800), (PONG, 480):
         relative_times(env, env, window, {x: {"agent": x, "learning_starts": 64} for x in AGENTS})
@@ -103,7 +103,7 @@ def checkpoints() -> None:
     from dqv.runs.checkpoint import Checkpoints
 
     agent = dqv.Agent("dqv", PONG, preset="nature", learning_starts=64, **QUIET).learn(128)
-    leaves, structure = jax.tree.flatten(agent._trainer.driver.snapshot)
+    leaves, structure = jax.tree.flatten(agent._session.driver.snapshot)
     frames = max(range(len(leaves)), key=lambda i: leaves[i].size)
     write = jax.jit(
         lambda x, rows, at: jax.lax.dynamic_update_slice_in_dim(

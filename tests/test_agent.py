@@ -9,8 +9,8 @@ import pytest
 import safetensors.numpy
 
 import dqv
-from dqv import presets
 from dqv.runs import files
+from dqv.settings import presets
 from toys import SMALL, CompiledCounter, HostCounter, agent_weights
 
 OBSERVATIONS = np.random.default_rng(0).normal(size=(5, 4))
@@ -49,9 +49,10 @@ def test_a_list_of_tuples_is_a_batch_of_observations(size):
     singly = [agent.q_values(hand) for hand in hands]
     for batch in hands, tuple(np.transpose(hands)):
         np.testing.assert_allclose(agent.q_values(batch), singly, atol=1e-5)
-    for wrong in np.array(hands), (14, 11, 0):
-        with pytest.raises(dqv.UsageError, match="takes observations from"):
-            agent.predict(wrong)
+    with pytest.raises(dqv.UsageError, match="takes observations from"):
+        agent.predict(np.array(hands))
+    with pytest.raises(dqv.UsageError, match=r"11 at \[1\], which is not in Discrete\(11\)"):
+        agent.predict((14, 11, 0))
 
 
 def test_a_second_learn_trains_that_much_more(agent):
@@ -187,6 +188,6 @@ def test_a_name_in_a_model_file_is_never_imported(tmp_path, command):
 
 def test_a_dropped_agent_frees_its_replay_at_once():
     agent = dqv.Agent("dqv", "CartPole-v1", **SMALL).learn(100)
-    driver = weakref.ref(agent._trainer.driver)
+    driver = weakref.ref(agent._session.driver)
     del agent
     assert driver() is None

@@ -4,10 +4,10 @@ import pytest
 from gymnasium.wrappers import AtariPreprocessing
 
 import dqv
-from dqv.config import Config
 from dqv.envs.atari import atari_ids
 from dqv.envs.registry import find_source
-from dqv.plan import make_plan
+from dqv.runs.plan import make_plan
+from dqv.settings import Config
 
 
 def opened(name, env_kwargs=None, **settings):
@@ -83,7 +83,7 @@ def test_scores_are_whole_while_the_learner_sees_clipped_rewards(invader):
     scores = [row.get("charts/episodic_return") for row in invader.metrics]
     assert [score for score in scores if score]
     assert all(score >= 10 and 2 * score % 5 == 0 for score in scores if score)
-    assert np.max(invader._trainer.driver.state.replay.ring.records.reward) == 1
+    assert np.max(invader._session.driver.state.replay.ring.records.reward) == 1
 
 
 def test_a_film_shows_the_episode_that_evaluation_scores(invader, tmp_path):
@@ -108,4 +108,17 @@ def test_presets_hold_the_papers_numbers(agent, preset, expected):
     c = make_plan("PongDeterministic-v4", settings).config
     learning = c.train_freq, c.target_update_interval, c.exploration_final_eps, c.learning_rate
     assert (*learning, c.eval_eps, c.eval_max_steps, c.terminal_on_life_loss) == expected
-    assert c.value_learning_rate == c.learning_rate
+    assert (c.value_learning_rate, c.watkins_cut) == (c.learning_rate, False)
+
+
+def test_an_episode_opens_with_one_to_noop_max_no_ops():
+    env, _ = opened(
+        "PongDeterministic-v4", {"max_num_frames_per_episode": 8}, noop_max=3, num_envs=4
+    )
+    counts = set()
+    for _ in range(12):
+        env.send(np.zeros(4, np.int32))
+        counts |= set((env.emulator.recv()[-1]["episode_frame_number"] - 4).tolist())
+        while not step(env, 0, 0, 0, 0).last.all():
+            pass
+    assert counts == {1, 2, 3}

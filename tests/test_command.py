@@ -11,8 +11,9 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import dqv
-from dqv import presets
-from dqv.config import SETTINGS, checked
+from dqv.settings import presets
+from dqv.settings.parsing import checked
+from dqv.settings.schema import SETTINGS
 from toys import SMALL, HostTable
 
 FLAGS = " ".join(f"--{name} {str(value).strip('(,)')}" for name, value in SMALL.items())
@@ -20,7 +21,9 @@ TRAIN = f"train --env CartPole-v1 --total-timesteps 400 {FLAGS}"
 
 
 def settings_of(run):
-    return tomllib.loads(Path(run, "config.toml").read_text())
+    settings = tomllib.loads(Path(run, "config.toml").read_text())
+    del settings["origin"]
+    return settings
 
 
 def test_train_resume_eval_and_watch(command):
@@ -65,9 +68,7 @@ def test_flags_beat_the_file_and_the_file_beats_the_preset(command):
     )
     assert command("train --config a/seed-7/config.toml --out b")[0] == 0
     assert settings_of("b/seed-7") == first
-    assert (
-        "would change nothing" in command("train --config a/seed-7/config.toml --preset daley")[2]
-    )
+    assert "is for minatar" in command("train --config a/seed-7/config.toml --preset daley")[2]
 
 
 def test_python_takes_a_config_file_under_its_keywords_and_objects(tmp_path):

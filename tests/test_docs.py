@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from dqv.config import SETTINGS
+from dqv.settings.schema import SETTINGS
 from dqv.studies.cells import make_cells
 from dqv.studies.study_file import read_study
 

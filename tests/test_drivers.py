@@ -7,14 +7,14 @@ import pytest
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 import dqv
-from dqv.plan import make_plan
 from dqv.replay.priorities import Rank
+from dqv.runs.plan import make_plan
 from dqv.training.compiled import CompiledDriver
 from toys import SMALL, CompiledCounter, HostCounter, ReusingCounter, agent_weights, weights
 
 
 def sampled(agent):
-    driver = agent._trainer.driver
+    driver = agent._session.driver
     sample = jax.jit(driver.algorithm.replay.sample)
     batches = [sample(driver.state.replay, jax.random.key(i), 1.0).batch for i in range(40)]
     return jax.tree.map(lambda *x: np.concatenate(x), *batches)
@@ -103,14 +103,14 @@ def test_both_drivers_learn_the_same_from_the_same_transitions(settings):
 def test_periods_count_steps_whatever_the_number_of_environments(env, num_envs):
     settings = {**SMALL, "train_freq": 8, "gradient_steps": 2, "num_envs": num_envs}
     agent = dqv.Agent("dqn", env, **settings).learn(840)
-    tally = agent._trainer.driver.tallies()[0]
+    tally = agent._session.driver.tallies()[0]
     assert tally.updates == 2 * (840 - 40) // 8
     assert tally.refreshes == len(range(50, 840, 50))
     assert {row["step"] // 200 for row in agent.metrics} == {1, 2, 3, 4}
 
 
 def test_ranks_are_not_recounted_at_every_update():
-    driver = dqv.Agent("dqn", CompiledCounter(), **SMALL, replay="rank").learn(16)._trainer.driver
+    driver = dqv.Agent("dqn", CompiledCounter(), **SMALL, replay="rank").learn(16)._session.driver
     program = driver._advance.lower(driver.snapshot, np.int32(0), np.int32(0)).compile().as_text()
     # XLA likes to hoist work out of a loop that may not run, into the code around it.
     bodies = re.findall(r"^%\S+ \(.*?^}", program, re.DOTALL | re.MULTILINE)
@@ -121,7 +121,7 @@ def test_ranks_are_not_recounted_at_every_update():
 def test_a_soft_refresh_moves_the_frozen_copy_by_tau_each_period():
     settings = {**SMALL, "tau": 0.1, "target_update_interval": 2, "normalize_rewards": False}
     agent = dqv.Agent("dqn", CompiledCounter(), **settings, num_envs=4).learn(100)
-    driver = agent._trainer.driver
+    driver = agent._session.driver
     frozen, online = weights(driver.state.frozen), weights(driver.state.model.head)
     agent.learn(4)
     expected = online + 0.9**2 * (frozen - online)
@@ -141,7 +141,7 @@ def test_a_seed_gives_one_run_whatever_is_logged_or_evaluated(env):
 def test_neighbouring_seeds_share_no_environment():
     def first_observations(env, seed):
         agent = dqv.Agent("dqv", env, **SMALL, seed=seed).learn(4)
-        frames = agent._trainer.driver.state.replay.ring.frames.parts[0]
+        frames = agent._session.driver.state.replay.ring.frames.parts[0]
         return {tuple(frame.tolist()) for frame in frames[0]}
 
     for env in "CartPole-v1", "gymnasium:CartPole-v1":
@@ -165,7 +165,7 @@ def test_mapped_seeds_learn_what_single_ones_do(replay):
 def test_the_replay_is_updated_in_place(replay, monkeypatch):
     monkeypatch.setattr(Rank, "rerank", lambda _, state: state)  # it rebuilds the tree, but rarely
     settings = {**SMALL, "buffer_size": 400_000, "frame_stack": 2, "replay": replay}
-    driver = dqv.Agent("dqn", CompiledCounter(), **settings).learn(4)._trainer.driver
+    driver = dqv.Agent("dqn", CompiledCounter(), **settings).learn(4)._session.driver
     program = driver._advance.lower(driver.snapshot, np.int32(0), np.int32(0)).compile().as_text()
     copied = re.findall(r"= \w+\[([\d,]+)\]\S* copy\(", program)
     assert (

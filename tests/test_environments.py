@@ -49,7 +49,8 @@ def test_encoding_equals_gymnasiums_flatten_and_survives_json(space):
     loaded = from_json(to_json(space))
     expected = [spaces.flatten(loaded, x) for x in gymnasium.vector.utils.iterate(batched, batch)]
     for version in space, loaded:
-        (part,) = Spaces(version, spaces.Discrete(2)).encode(batch)
+        encoder = Spaces(version, spaces.Discrete(2))
+        part = encoder.encode(encoder.read(batch, (3,))).parts[0]
         np.testing.assert_allclose(part.reshape(3, -1), np.array(expected, float), rtol=1e-6)
 
 
@@ -62,7 +63,8 @@ def test_the_encoding_does_not_depend_on_orders_or_dtypes_that_may_vary():
     first, second = (Spaces(space, spaces.Discrete(2)) for space in (one, other))
     first.check_matches(second, "other")
     for version in first, second:
-        (part,) = version.encode({"a": [[7]], "b": ("y",), "c": np.array([[0]])})
+        values = version.read({"a": [[7]], "b": ("y",), "c": np.array([[0]])}, (1,))
+        (part,) = version.encode(values).parts
         assert part.tolist() == [[7, 1, 1, 0]]
 
 
@@ -182,7 +184,7 @@ def test_worker_processes_are_spawned_and_change_nothing():
         dqv.Agent("dqn", "toys:Counter-v0", **SMALL, num_envs=2, async_envs=flag).learn(200)
         for flag in (False, True)
     )
-    workers = there._trainer.driver._env.vector.processes
+    workers = there._session.driver._env.processes
     assert [type(worker).__name__ for worker in workers] == ["SpawnProcess"] * 2
     np.testing.assert_array_equal(agent_weights(here), agent_weights(there))
     there.close()

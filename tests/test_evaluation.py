@@ -5,7 +5,7 @@ from gymnasium.vector import SyncVectorEnv
 import dqv
 from dqv.analysis.evaluation import _Ledger
 from dqv.analysis.rollouts import Trace
-from dqv.config import Config
+from dqv.settings import Config
 from toys import SMALL, CompiledTable, HostTable, Table
 
 

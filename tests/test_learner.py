@@ -2,10 +2,10 @@ import jax
 import numpy as np
 import pytest
 
-from dqv.config import Config
 from dqv.errors import UsageError
 from dqv.networks import build_model
 from dqv.rules import RULES
+from dqv.settings import Config
 from dqv.training import schedules
 from dqv.training.learner import Learner, check_rule
 from dqv.types import Batch, Layout, Observation, Part, Targets, Transition

@@ -7,16 +7,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dqv import presets
 from dqv.analysis.saliency import saliency_maps
-from dqv.config import Config
 from dqv.errors import UsageError
 from dqv.networks import Model, build_model, layers
 from dqv.networks.convolution import convolve, stock_convolve
 from dqv.networks.model import scale_outputs
 from dqv.networks.peaks import Peaks
 from dqv.networks.resolution import shrunk
-from dqv.networks.scaling import Scaling
+from dqv.settings import Config, presets
 from dqv.types import Layout, Part
 
 PONG = Layout((Part((84, 84), "uint8", (0, 1)),), 6)
@@ -194,18 +192,6 @@ def test_scaling_the_outputs_scales_every_value(network):
         *map(jax.tree.leaves, (head(INPUT), scale_outputs(head, 3.0)(INPUT))), strict=True
     ):
         np.testing.assert_allclose(b, 3 * a, atol=1e-6)
-
-
-def test_running_statistics_equal_numpys():
-    rng = np.random.default_rng(0)
-    data = (rng.normal(size=(60, 3)) * [1e-3, 1, 1e3] + [0, 5, 1e4]).astype(np.float32)
-    rewards = rng.choice([0, 0, 0, 100, -300], 60).astype(np.float32)
-    scaling = Scaling.empty(VECTOR, Config(normalize_observations=True, normalize_rewards=True))
-    for batch, reward in zip(np.split(data, 15), np.split(rewards, 15), strict=True):
-        scaling = scaling.updated((batch,), reward)
-    expected = (data - data.mean(axis=0)) / data.std(axis=0)
-    np.testing.assert_allclose(scaling.inputs((data,))[0], expected, atol=1e-3)
-    assert scaling.value_unit == pytest.approx(np.sqrt(np.mean(rewards[rewards != 0] ** 2)))
 
 
 def test_bfloat16_stays_close_to_float32():

@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dqv.config import Config
 from dqv.replay import Replay, sum_tree
 from dqv.replay.priorities import Proportional, Rank
+from dqv.settings import Config
 from dqv.training import acting
 from dqv.types import Layout, Observation, Part, TimeStep
 
@@ -24,13 +24,14 @@ def observation(numbers):
 
 
 @functools.cache
-def compiled(capacity, stack, n_steps, kind):
+def compiled(capacity, stack, n_steps, kind, watkins_cut=False):
     config = Config(
         num_envs=LANES,
         buffer_size=capacity * LANES,
         frame_stack=stack,
         n_steps=n_steps,
         gamma=GAMMA,
+        watkins_cut=watkins_cut,
         batch_size=512,
         replay=kind,
     )
@@ -110,6 +111,25 @@ def test_samples_equal_a_plain_list(capacity, stack, n_steps, kind, events):
         if discount:
             assert s_t.parts[0][i, :, 0].tolist() == after
             assert (s_t.mask[i] == observation(after).mask[-1]).all()
+
+
+def test_a_window_stops_before_an_action_that_was_not_greedy():
+    replay, add, sample, _ = compiled(9, 1, 3, "uniform", watkins_cut=True)
+    state, no = replay.empty(), np.zeros(LANES, bool)
+    for time, greedy in enumerate([True, False, True, False, True, True, True]):
+        frame, numbers = observation([time] * LANES), np.full(LANES, time)
+        step = TimeStep(frame, np.float32(numbers), no, no, no | (time == 0), frame)
+        state = add(state, np.int32(numbers), step, no | greedy)
+    _, transition, s_t = jax.device_get(sample(state, jax.random.key(0), 1.0).batch)
+    windows = set(zip(*transition, s_t.parts[0].ravel(), strict=True))
+    assert windows == {
+        (1, 1 + 2 / 2, 1 / 4, 2),
+        (2, 2, 1 / 2, 2),
+        (3, 3 + 4 / 2 + 5 / 4, 1 / 8, 5),
+        (4, 4 + 5 / 2 + 6 / 4, 1 / 8, 6),
+        (5, 5 + 6 / 2, 1 / 4, 6),
+        (6, 6, 1 / 2, 6),
+    }
 
 
 def filled(kind, idle_steps=0):

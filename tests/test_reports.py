@@ -5,10 +5,9 @@ from pathlib import Path
 import pytest
 
 import dqv
-from dqv import presets
-from dqv.config import Config
 from dqv.reports.learning import first_reached
 from dqv.runs.folder import SeedFolder
+from dqv.settings import Config, Origin, Settings, presets
 
 PONG, BOXING = "PongDeterministic-v4", "ALE/Boxing-v5"
 
@@ -16,7 +15,7 @@ PONG, BOXING = "PongDeterministic-v4", "ALE/Boxing-v5"
 def write_run(run, agent, env, scores, **settings):
     for seed, score in enumerate(scores):
         config = Config(agent=agent, env=env, seed=seed, **presets.AGENTS[agent] | settings)
-        folder = SeedFolder.create(Path(run), config)
+        folder = SeedFolder.create(Path(run), Settings(config, Origin("vector", {}, ())))
         if score is None:
             folder.failure_file.write_text("the loss diverged <script>")
             continue

@@ -37,7 +37,7 @@ def contents(run):
 
 
 def checkpoint_steps(run):
-    return [checkpoint.Checkpoints(f.checkpoint_folder).steps() for f in seed_folders(run)]
+    return [checkpoint.Checkpoints(f.checkpoints.folder).steps() for f in seed_folders(run)]
 
 
 @pytest.mark.parametrize("settings", [RUN, MAPPED], ids=["threads", "mapped"])
@@ -86,12 +86,12 @@ def test_unchanged_blocks_are_not_written_again_and_damage_is_noticed(tmp_path, 
     store.keep_only(2)
     after = set(tmp_path.glob("*.block"))
     assert (len(before), len(after), len(after - before)) == (4, 4, 1)
-    restored, key = store.restore(2, [jnp.zeros(35, int), jax.random.key(0)], ())
+    restored, key = store.restore(2, [jnp.zeros(35, int), jax.random.key(0)], (), None)[0]
     assert restored.tolist() == [*range(12), -1, *range(13, 35)]
     assert key == jax.random.key(7)
     after.pop().write_bytes(b"x" * 40)
     with pytest.raises(dqv.UsageError, match="is damaged"):
-        store.restore(2, [jnp.zeros(35, int), key], ())
+        store.restore(2, [jnp.zeros(35, int), key], (), None)
 
 
 def test_a_run_is_never_overwritten_or_shortened(tmp_path):
@@ -135,7 +135,7 @@ def test_a_nan_stops_the_run_with_its_step_and_cause(poison, tmp_path):
     agent = dqv.Agent("dqn", HostCounter(333, poison), out=tmp_path, **settings)
     with pytest.raises(dqv.TrainingError, match=f"step 333: the environment gave an? {poison}"):
         agent.learn(1_000)
-    assert checkpoint_steps(tmp_path) == [[200]]
+    assert checkpoint_steps(tmp_path) == [[332]]
     assert np.isfinite(dqv.Agent.load(tmp_path).q_values([1.0])).all()
 
 

@@ -1,5 +1,6 @@
 """Taking up a saved run or its settings."""
 
+import dataclasses
 import functools
 import json
 from pathlib import Path
@@ -8,19 +9,22 @@ import gymnasium
 import pytest
 
 import dqv
-from dqv.config import Config
-from dqv.config_file import over_file, override
-from dqv.plan import make_plan, part_name
 from dqv.rules import rdq
+from dqv.runs import migrations
 from dqv.runs.folder import SeedFolder
-from dqv.saved import saved_env_kwargs, saved_plan
+from dqv.runs.parts import part_name, saved_env_kwargs
+from dqv.runs.plan import make_plan
+from dqv.runs.saved import saved_plan
+from dqv.settings import Config, presets
+from dqv.settings.file import read_settings
 from toys import SMALL, HostCounter, ReusingCounter
 
+FORMAT_1 = Path(__file__).parent / "data/format-1"
 PAPER = {"env": "PongDeterministic-v4", "preset": "dueling-paper"}
 
 
 def saved_run(env, eval_env=None, **settings):
-    return SeedFolder.create(Path("run"), make_plan(env, settings, eval_env).config)
+    return SeedFolder.create(Path("run"), make_plan(env, settings, eval_env).settings)
 
 
 @pytest.mark.parametrize(
@@ -37,11 +41,11 @@ def saved_run(env, eval_env=None, **settings):
         ({"env": "PongDeterministic-v4", "agent": "dqn", "max_grad_norm": 0}, {"agent": "dueling"}),
     ],
 )
-def test_a_saved_config_with_changes_equals_its_first_settings_with_them(chosen, changes):
+def test_a_saved_config_with_changes_equals_its_first_settings_with_them(chosen, changes, command):
     chosen = {"env": "CartPole-v1", **chosen}
-    saved = make_plan(None, chosen).config.to_dict()
+    saved = read_settings(saved_run(**chosen).config_file)
     expected = make_plan(None, chosen | changes).config
-    assert make_plan(None, override(saved, changes)).config == expected
+    assert make_plan(None, changes, file=saved).config == expected
 
 
 @pytest.mark.parametrize(
@@ -69,8 +73,7 @@ def test_an_environment_that_is_passed_again_gets_its_saved_arguments(command, f
 
 def test_a_saved_config_leaves_its_environments_settings_behind_for_an_object(command):
     file = saved_run("FrozenLake-v1", env_kwargs={"is_slippery": False}).config_file
-    arguments = over_file(file, {"env": lambda: gymnasium.make("CartPole-v1")})
-    config = make_plan(arguments.pop("env"), arguments).config
+    config = make_plan(lambda: gymnasium.make("CartPole-v1"), {}, file=read_settings(file)).config
     assert (config.env_kwargs, config.eval_max_steps) == ({}, 500)
 
 
@@ -87,11 +90,11 @@ def test_a_saved_agent_is_evaluated_where_its_run_was(command):
 def test_saved_arguments_go_only_where_they_belong():
     config = Config(env="Counter-v0", env_kwargs={"poison_at": 2, "poison": "reward"})
     for env in "CartPole-v1", HostCounter(), lambda: HostCounter():
-        assert saved_env_kwargs(config, env) == {}
+        assert saved_env_kwargs(config.to_dict(), env) == {}
     for env in "toys:counter-v0", HostCounter:
-        assert saved_env_kwargs(config, env) == config.env_kwargs
+        assert saved_env_kwargs(config.to_dict(), env) == config.env_kwargs
     own = functools.partial(HostCounter, poison_at=9)
-    assert saved_env_kwargs(config, own) == {"poison": "reward"}
+    assert saved_env_kwargs(config.to_dict(), own) == {"poison": "reward"}
 
 
 def test_a_loaded_model_plays_with_its_saved_arguments(tmp_path):
@@ -113,5 +116,38 @@ def test_an_evaluation_environment_without_an_id_must_be_passed_again(command):
 
 
 def test_a_rules_arguments_are_part_of_its_name():
-    assert part_name(functools.partial(rdq, beta=0.1)) == "dqv.rules:rdq(beta=0.1)"
-    assert part_name(functools.partial(rdq, beta=object())) == "dqv.rules:rdq(...)"
+    assert part_name(functools.partial(rdq, beta=0.1)) == ("dqv.rules:rdq(beta=0.1)", True)
+    assert part_name(functools.partial(rdq, beta=object())) == ("dqv.rules:rdq(...)", False)
+
+
+@pytest.mark.parametrize("format_1", [False, True])
+def test_a_config_without_any_one_line_trains_the_agent_that_is_asked_for(command, format_1):
+    lines = saved_run("CartPole-v1").config_file.read_text().splitlines()
+    if format_1:
+        lines = (FORMAT_1 / "compiled/seed-0/config.toml").read_text().splitlines()
+    for index, line in enumerate(lines):
+        if " = " in line and not line.endswith("[") and not line.startswith("env "):
+            Path("cut.toml").write_text("\n".join(lines[:index] + lines[index + 1 :]))
+            file = migrations.settings_file(read_settings(Path("cut.toml")))
+            config = make_plan(None, {"agent": "ddqn"}, file=file).config
+            assert (config.rule, config.network) == ("ddqn", "single"), line
+
+
+@pytest.mark.parametrize("saved", [False, True])
+def test_a_rate_that_was_chosen_for_v_stays(command, saved):
+    file = Path("own.toml")
+    file.write_text("env = 'CartPole-v1'\nlearning_rate = 1e-3\nvalue_learning_rate = 1e-3")
+    if saved:
+        file = saved_run("CartPole-v1", learning_rate=1e-3, value_learning_rate=1e-3).config_file
+    dqv.train(config=file, learning_rate=1e-4, total_timesteps=16, out="again", **SMALL)
+    config = dqv.Agent.load("again").config
+    assert (config.learning_rate, config.value_learning_rate) == (1e-4, 1e-3)
+
+
+def test_a_saved_config_keeps_its_values_after_a_preset_changes_unless_edited(command, monkeypatch):
+    folder = saved_run("CartPole-v1")
+    expected = dataclasses.replace(folder.config(), gamma=0.5)
+    text = folder.config_file.read_text().replace("gamma = 0.99", "gamma = 0.5", 1)
+    folder.config_file.write_text(text)
+    monkeypatch.setitem(presets.PRESETS["fast"], "vector", {"batch_size": 7})
+    assert make_plan(None, {}, file=read_settings(folder.config_file)).config == expected

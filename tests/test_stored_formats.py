@@ -10,10 +10,12 @@ import pytest
 import dqv
 from dqv.runs.files import FORMAT
 from dqv.runs.folder import SeedFolder
+from stored_envs import Mixed
 
+DATA = Path(__file__).parent / "data"
 each_format = pytest.mark.parametrize(
     "folder",
-    [Path(__file__).parent / f"data/format-{n}" for n in range(1, FORMAT + 1)],
+    [DATA / f"format-{n}" for n in range(1, FORMAT + 1)],
     ids=lambda x: x.name,
 )
 
@@ -44,3 +46,31 @@ def test_a_saved_config_gives_the_settings_that_its_run_had(folder, command):
     saved = SeedFolder(folder / "compiled/seed-0")
     assert command(f"train --config {saved.config_file} --out again")[0] == 0
     assert SeedFolder(Path("again/seed-0")).config() == saved.config()
+
+
+@each_format
+def test_every_kind_of_scaling_gives_the_values_that_it_gave_and_learns_on(folder, tmp_path):
+    run = shutil.copytree(folder / "mixed", tmp_path / "mixed")
+    expected = json.loads((run / "values.json").read_text())
+    for agent in dqv.Agent.load(run), dqv.Agent.resume(run, Mixed):
+        values = [[*agent.q_values(x), agent.state_value(x)] for x in Mixed.examples()]
+        np.testing.assert_allclose(values, expected, rtol=1e-4, atol=1e-4)
+    agent.learn(1_200)
+    assert agent.metrics[-1]["updates"] == (1_264 - 16) // 4
+    assert agent.evaluate(1).returns == [180]
+
+
+def test_a_run_of_the_former_seaquest_goes_on_in_todays(tmp_path):
+    run = shutil.copytree(DATA / "format-1/seaquest", tmp_path / "run")
+    assert dqv.resume(run, 96)[0]["updates"] == (96 - 16) // 4
+
+
+@each_format
+def test_a_study_is_reported_and_goes_on(folder, tmp_path):
+    out, file = shutil.copytree(folder / "study", tmp_path / "study"), tmp_path / "study.toml"
+    assert dqv.report(out)["final-scores"].rows[0][1:4] == ["dqn", 1, 64]
+    former_defaults = "watkins_cut = false" if folder.name == "format-1" else ""
+    file.write_text((folder / "study.toml").read_text() + former_defaults)
+    summary = dqv.study(file, out)
+    assert (summary.skipped, summary.finished) == (1, 0)
+    assert dqv.resume(next(out.glob("*/dqn-*")), 96)[0]["step"] == 96

@@ -17,6 +17,9 @@ SETTINGS = "[settings]\ntotal_timesteps = 400\n" + "".join(
 )
 HEAD = 'agents = ["dqn"]\nenvs = ["toys:Counter-v0"]\nseeds = [0, 1]\n'
 CORRIDOR = 'task = "policy-evaluation"\nenvs = ["dqv/Corridor5-v0"]\nseeds = [0]\n'
+RESULT = dict.fromkeys(
+    ["seed", "step", "weights", "returns", "capped", "mean_max_q", "mean_v", "discounted_return"], 0
+)
 
 
 def results(out="out"):
@@ -65,9 +68,11 @@ def test_a_tie_in_tuning_goes_to_the_point_that_did_better_in_training(tmp_path)
     (file := tmp_path / "s.toml").write_text(f"{HEAD}[grid]\ngamma = [0.1, 0.2, 0.3]")
     cells = make_cells(read_study(file), tmp_path)
     for cell, score, in_training in zip(cells, [5, 5, 4], [1, 2, 3], strict=True):
-        folder = SeedFolder.create(cell.folder, cell.plan.config)
-        folder.result_file.write_text(json.dumps({"mean_return": score}))
-        folder.metrics_file.write_text(json.dumps({"charts/episodic_return": in_training}) + "\n")
+        folder = SeedFolder.create(cell.folder, cell.plan.settings)
+        folder.result_file.write_text(json.dumps(RESULT | {"mean_return": score}))
+        folder.metrics_file.write_text(
+            json.dumps({"step": 1, "charts/episodic_return": in_training}) + "\n"
+        )
     assert [cell.point for cell in best_cells(cells, [0])] == [{"gamma": 0.2}]
 
 

@@ -1,5 +1,7 @@
 """Small environments whose values are known exactly, each for both drivers."""
 
+import os
+from pathlib import Path
 from typing import NamedTuple
 
 import gymnasium
@@ -122,6 +124,8 @@ class HostCounter(gymnasium.Env):
         if self.steps == self.poison_at:
             if self.poison == "exception":
                 raise ZeroDivisionError("the simulator broke")
+            if self.poison == "death":
+                os._exit(9)
             if self.poison == "reward":
                 reward = np.nan
             else:
@@ -169,3 +173,67 @@ def without_timing(rows):
 
 
 gymnasium.register("Counter-v0", HostCounter)
+
+
+class HostCue(gymnasium.Env):
+    """Five steps. It shows a bit and the step's number, and pays 1 for the action equal to the bit.
+
+    `show` and `pay` may change either, knowing how many steps this copy has taken.
+    """
+
+    action_space = spaces.Discrete(2)
+
+    def __init__(self, show=None, pay=None, dtype=np.float32):
+        self.observation_space = spaces.Box(-np.inf, np.inf, (2,), dtype)
+        self.show, self.pay, self.steps = show, pay, 0
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.time = 0
+        return self.observe(), {}
+
+    def step(self, action):
+        self.time, self.steps = self.time + 1, self.steps + 1
+        reward = float(action == self.bit)
+        reward = self.pay(reward, self.steps) if self.pay else reward
+        return self.observe(), reward, self.time == 5, False, {}
+
+    def observe(self):
+        self.bit = int(self.np_random.integers(2))
+        shown = self.show(self.bit, self.steps) if self.show else self.bit
+        return np.array([shown, self.time], self.observation_space.dtype)
+
+
+class CompiledCue(GymnaxStyle):
+    def __init__(self, show=None, pay=None):
+        self.show, self.pay = show or (lambda x, _: x), pay or (lambda x, _: x)
+
+    def observation_space(self, params):
+        return spaces.Box(-np.inf, np.inf, (2,))
+
+    def action_space(self, params):
+        return HostCue.action_space
+
+    def reset(self, key, params):
+        state = jnp.int32(jax.random.bernoulli(key)), jnp.int32(0)
+        return self.observe(state[0], 0, 0), state
+
+    def step(self, key, state, action, params):
+        bit, steps = jnp.int32(jax.random.bernoulli(key)), state[1] + 1
+        reward, ends = self.pay(jnp.float32(action == state[0]), steps), steps % 5 == 0
+        observation = self.observe(bit, steps % 5, steps)
+        info = {"final_observation": observation}
+        return observation, (bit, steps), reward, ends, jnp.bool_(False), info
+
+    def observe(self, bit, time, steps):
+        return jnp.array([self.show(bit, steps), time], jnp.float32)
+
+
+def cue_score(agent, shown=(0, 1)):
+    """The greedy return, from what the two bits look like."""
+    states = np.array([[value, time] for time in range(5) for value in shown])
+    return (agent.predict(states, deterministic=True)[0] == [0, 1] * 5).sum() / 2
+
+
+def snapshot(folder):
+    return {x: x.read_bytes() for x in Path(folder).rglob("*") if x.is_file() and x.name != ".lock"}

@@ -8,9 +8,9 @@ from dqv.errors import TrainingError, UsageError
 if TYPE_CHECKING:
     from dqv.agent import Agent
     from dqv.analysis.evaluation import Evaluation
-    from dqv.launch import resume, train
     from dqv.reports.page import report
     from dqv.reports.results import load_results
+    from dqv.runs.launch import resume, train
     from dqv.studies.runner import study
     from dqv.types import Estimates, Targets, Transition
 
@@ -38,9 +38,9 @@ _HOMES = {
     "Transition": "types",
     "load_results": "reports.results",
     "report": "reports.page",
-    "resume": "launch",
+    "resume": "runs.launch",
     "study": "studies.runner",
-    "train": "launch",
+    "train": "runs.launch",
 }
 
 

@@ -2,32 +2,28 @@
 
 import contextlib
 import time
-from collections.abc import Generator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from dqv import backend
 from dqv.analysis.evaluation import Evaluation, evaluate, evaluation_config
-from dqv.config import MAX_STEPS, Config, checked
 from dqv.envs.source import Source
-from dqv.errors import TrainingError, UsageError
-from dqv.plan import Plan, make_plan
+from dqv.errors import UsageError
 from dqv.policy import Policy
-from dqv.runs.folder import SeedFolder, check_is_free, seed_folders
+from dqv.runs.folder import SeedFolder, check_is_free, new_run, seed_folders
+from dqv.runs.group import Member
+from dqv.runs.memory import seeds_that_fit
 from dqv.runs.model_file import Trained, load_model, save_model
+from dqv.runs.plan import Plan, make_plan
 from dqv.runs.progress import Progress
 from dqv.runs.recorder import Recorder, resume_steps
+from dqv.runs.saved import evaluation_source, plan_to_learn_on, saved_plan
+from dqv.runs.session import Audience, Callback, Session
 from dqv.runs.stopping import stop_requests
-from dqv.saved import (
-    evaluation_source,
-    saved_env_kwargs,
-    saved_plan,
-    source_for,
-    with_parts,
-)
-from dqv.trainer import Callback, Member, Trainer
+from dqv.settings import Config
+from dqv.settings.parsing import checked
+from dqv.settings.schema import MAX_STEPS, SETTINGS
 
 
 class Agent:
@@ -53,8 +49,8 @@ class Agent:
         **settings: Any,
     ) -> None:
         plan = make_plan(env, {**settings, "agent": agent}, eval_env)
-        plan.seeds_that_fit()
-        self._set_up(Trained(plan.new_model(), plan.config, plan.source.spaces, 0), plan)
+        seeds_that_fit(plan)
+        self._set_up(Trained(plan.new_model(), plan.settings, plan.source.spaces, 0), plan)
         if out is not None:
             self._out: Path | None = Path(out).expanduser()
             check_is_free(self._out)
@@ -62,7 +58,7 @@ class Agent:
     def _set_up(self, trained: Trained, plan: Plan | None) -> None:
         self._plan, self._out = plan, None
         self._policy: Policy | None = Policy(trained)
-        self._trainer: Trainer | None = None
+        self._session: Session | None = None
         self._explorer = np.random.default_rng(trained.config.seed)
         self.metrics: list[dict[str, Any]] = []
 
@@ -75,20 +71,9 @@ class Agent:
         With `env` it can learn on from these weights, with an empty replay and fresh schedules.
         A torso of your own must be passed again, and so must a rule if it is to learn.
         """
-        backend.prepare()
         path = Path(path).expanduser()
         trained = load_model(_only_seed(path).model_file if path.is_dir() else path, torso)
-        plan = None
-        if env is not None:
-            settings, source = with_parts(trained.config, rule, torso), source_for(trained, env)
-            settings["env_kwargs"] = saved_env_kwargs(trained.config, env)
-            if source.fixed_num_envs:
-                settings |= {
-                    "num_envs": source.fixed_num_envs,
-                    "async_envs": False,
-                    "eval_interval": 0,
-                }
-            plan = make_plan(source, settings)
+        plan = None if env is None else plan_to_learn_on(trained, env, rule, torso)
         agent = cls.__new__(cls)
         agent._set_up(trained, plan)
         return agent
@@ -106,16 +91,24 @@ class Agent:
         """The agent at a run's last checkpoint, replay and all. `learn` goes on in that run."""
         folder = _only_seed(Path(run).expanduser())
         plan = saved_plan(folder, env, eval_env, rule, torso)
-        plan.seeds_that_fit()
+        seeds_that_fit(plan)
         with folder.locked():
-            if (step := resume_steps({plan.config.seed: folder})[plan.config.seed]) is None:
+            (step,) = resume_steps([plan.config.seed], [folder])
+            if step is None:
                 raise UsageError(f"{folder.path} has no checkpoint. Try Agent.load, or dqv.resume.")
-            trainer = Trainer([Member(plan, Recorder(folder))])
-            trainer.restore(step)
+            member = Member(plan, Recorder(folder, step))
+            session = Session([member])
         agent = cls.__new__(cls)
-        agent._set_up(trainer.trained(0), plan)
-        agent._trainer = trainer
+        agent._set_up(session.group.trained(member), plan)
+        agent._session = session
         return agent
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in SETTINGS:
+            raise UsageError(
+                f"{name} is fixed once an agent is made. Make one with dqv.Agent(..., {name}=...)."
+            )
+        super().__setattr__(name, value)
 
     @property
     def config(self) -> Config:
@@ -154,14 +147,11 @@ class Agent:
         if callback is not None and not callable(callback):
             raise UsageError("callback must be a function that takes a dict of metrics.")
         if total_timesteps is not None:
-            done = self._trainer.driver.step if self._trainer else 0
+            done = self._session.driver.step if self._session else 0
             more = checked({"total_timesteps": total_timesteps})["total_timesteps"]
             if done + more > MAX_STEPS:
                 raise UsageError(f"a run has at most {MAX_STEPS:,} steps. Ask for fewer.")
             self._plan = self._plan.with_settings(total_timesteps=done + more)
-        trainer = self._trainer = self._trainer or self._new_trainer(self._plan)
-        member, before = trainer.members[0], self._current()
-        member.plan = self._plan
 
         def observe(row: dict[str, Any]) -> bool | None:
             self.metrics.append(row)
@@ -169,15 +159,23 @@ class Agent:
             return callback(row) if callback else None
 
         with contextlib.ExitStack() as stack:
-            if member.recorder:
-                stack.enter_context(_sole_writer(member.recorder))
             stop = stack.enter_context(stop_requests())
+            session = self._session = self._session or self._new_session(self._plan, stack)
+            (member,) = session.members
+            member.plan = self._plan
+            if member.recorder:
+                stack.enter_context(member.recorder.folder.locked())
+                member.recorder.check_is_current()
+            progress = stack.enter_context(Progress(progress_bar))
             try:
-                trainer.run(stop, stack.enter_context(Progress(progress_bar)), observe, started)
+                session.train(Audience(stop, progress, observe, started))
             finally:
-                self._policy = before if member.failure else Policy(trainer.trained(0))
-        if member.failure:
-            raise TrainingError(member.failure)
+                self._policy = Policy(session.group.trained(member))
+                if member.failure and not session.driver.step:  # its folder goes again
+                    session.close()
+                    self._session = None
+            if member.failure:
+                raise member.failure
         return self
 
     def predict(
@@ -198,17 +196,17 @@ class Agent:
 
     def q_values(self, observation: Any) -> np.ndarray:
         """Q for each action, in the units of the rewards that the agent learns from."""
-        return self._current().values(observation)[..., :-1]
+        return self._current().q_values(observation)
 
-    def state_value(self, observation: Any) -> np.ndarray:
-        """V; for a network that has none, max Q."""
-        return self._current().values(observation)[..., -1]
+    def state_value(self, observation: Any, action_masks: Any = None) -> np.ndarray:
+        """V; for a network that has none, the highest Q of a legal action."""
+        return self._current().state_value(observation, action_masks)
 
     def evaluate(self, episodes: int = 30, env: Any = None, **settings: Any) -> Evaluation:
         """Play fresh episodes. `seed`, `eval_eps` and `eval_max_steps` may be given."""
         trained = self._current().trained
         config = evaluation_config(trained.config, episodes, settings)
-        return evaluate(self._source(env), [trained.model], [config], config.eval_episodes)[0]
+        return evaluate(self._source(env), trained.model, config)
 
     def watch(
         self,
@@ -241,23 +239,23 @@ class Agent:
 
     def close(self) -> None:
         """Free the replay and the environments that dqv made. The agent can still predict."""
-        if self._trainer:
-            self._trainer.driver.close()
-        self._trainer = self._plan = None
+        if self._session:
+            self._session.close()
+        self._session = self._plan = None
 
     def _current(self) -> Policy:
         if self._policy is None:
-            assert self._trainer is not None
-            self._policy = Policy(self._trainer.trained(0))
+            assert self._session is not None
+            self._policy = Policy(self._session.group.trained(self._session.members[0]))
         return self._policy
 
-    def _new_trainer(self, plan: Plan) -> Trainer:
-        plan.seeds_that_fit()
+    def _new_session(self, plan: Plan, stack: contextlib.ExitStack) -> Session:
+        seeds_that_fit(plan)
         recorder = None
         if self._out is not None:
-            check_is_free(self._out)
-            recorder = Recorder(SeedFolder.create(self._out, plan.config))
-        return Trainer([Member(plan, recorder)], [self._current().trained.model])
+            (folder,) = stack.enter_context(new_run(self._out, [plan.settings]))
+            recorder = Recorder(folder)
+        return Session([Member(plan, recorder)], [self._current().trained.model])
 
     def _source(self, env: Any) -> Source:
         if env is None and self._plan:
@@ -270,15 +268,3 @@ def _only_seed(run: Path) -> SeedFolder:
     if others:
         raise UsageError(f"{run} holds several seeds. Name one, such as {first.path}.")
     return first
-
-
-@contextlib.contextmanager
-def _sole_writer(recorder: Recorder) -> Generator[None]:
-    with recorder.folder.locked():
-        newest = max(recorder.checkpoints.steps(), default=None)
-        if newest is not None and newest > (recorder.checkpoint_step or 0):
-            raise UsageError(
-                f"another process has trained {recorder.folder.path} further. Take it up with "
-                "Agent.resume."
-            )
-        yield

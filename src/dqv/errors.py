@@ -12,6 +12,14 @@ class TrainingError(RuntimeError):
     """Training cannot go on: a NaN, a diverging loss, or a disk that refuses a write."""
 
 
+class ContractError(UsageError):
+    """An environment, or a caller of `predict`, gave something that Gymnasium forbids."""
+
+
+class NotFiniteError(ContractError, TrainingError):
+    """A NaN or an infinity. It may be one seed's bad luck, so the other seeds go on."""
+
+
 def unknown(kind: str, name: object, known: Iterable[str], hint: str = "") -> UsageError:
     """The error for a name that does not exist, with the nearest that does."""
     by_lower_case = {choice.lower(): choice for choice in known}

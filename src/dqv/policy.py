@@ -7,11 +7,13 @@ import gymnasium
 import jax
 import numpy as np
 
-from dqv.envs.spaces import legal_actions, pick
-from dqv.errors import UsageError
+from dqv.envs.contract import checked_mask
+from dqv.envs.leaves import check_structure
+from dqv.envs.spaces import legal_actions
+from dqv.errors import ContractError, UsageError
 from dqv.runs.model_file import Trained
 from dqv.training import acting
-from dqv.types import Array
+from dqv.types import Array, Observation
 
 _LARGEST_BATCH = 1024
 
@@ -21,11 +23,16 @@ class Policy:
         self.trained, self.spaces, self.config = trained, trained.spaces, trained.config
         self._leaves, self._structure = jax.tree.flatten(jax.device_put(trained.model))
 
-    def values(self, observation: Any) -> np.ndarray:
-        """Each action's Q and then V, along the last axis."""
+    def q_values(self, observation: Any) -> np.ndarray:
         stack, is_batch = self._stacked(self._by_component(observation))
-        values = self._values(stack)
-        return values if is_batch else values[0]
+        q = self._values(stack.parts)[:, : self.spaces.layout.num_actions]
+        return q if is_batch else q[0]
+
+    def state_value(self, observation: Any, action_masks: Any) -> np.ndarray:
+        stack, is_batch = self._stacked(self._by_component(observation))
+        q, v = np.split(self._values(stack.parts), [self.spaces.layout.num_actions], axis=1)
+        value = v[:, 0] if v.size else self._legal_only(q, stack.mask, action_masks).max(axis=1)
+        return value if is_batch else value[0, ...]
 
     def predict(
         self,
@@ -37,17 +44,16 @@ class Policy:
     ) -> tuple[np.ndarray, Any]:
         observation = self._by_component(observation)
         if self._wants_stacking(observation, episode_start):
-            stack = state = self._pushed(observation, state, np.asarray(episode_start, bool))
-            is_batch = True
+            stack = self._pushed(observation, state, np.asarray(episode_start, bool))
+            state, is_batch = stack.parts, True
         else:
             stack, is_batch = self._stacked(observation)
-        scores = self._values(stack)[:, :-1]
+        scores = self._values(stack.parts)[:, : self.spaces.layout.num_actions]
         if explorer is not None:
             explores = explorer.random((len(scores), 1)) < self.config.exploration_final_eps
             scores = np.where(explores, explorer.random(scores.shape), scores)
-        if action_masks is not None:
-            scores = np.where(self._legal(action_masks, scores.shape), scores, -np.inf)
-        actions = scores.argmax(axis=1) + self.spaces.action.start
+        scores = self._legal_only(scores, stack.mask, action_masks)
+        actions = self.spaces.action_values(scores.argmax(axis=1))
         return (actions if is_batch else actions[0]), state
 
     def _values(self, stack: tuple[np.ndarray, ...]) -> np.ndarray:
@@ -62,21 +68,10 @@ class Policy:
 
     def _leading_shape(self, observation: Any) -> tuple[int, ...] | None:
         """The axes in front of the observation space's own, or None if it does not fit."""
-        found = set()
-        for path, space in self.spaces.leaves.items():
-            try:
-                leaf = pick(observation, path)
-            except (KeyError, IndexError, TypeError):
-                return None
-            if isinstance(space, gymnasium.spaces.OneOf):
-                found.add(_nesting_of_choices(leaf))
-                continue
-            shape, own = np.shape(leaf), space.shape or ()
-            if shape[len(shape) - len(own) :] != own:
-                return None
-            found.add(shape[: len(shape) - len(own)])
-        whole = self.spaces.observation
-        if isinstance(whole, gymnasium.spaces.Tuple) and len(observation) != len(whole):
+        try:
+            check_structure(self.spaces.observation, observation)
+            found = {leaf.leading_shape(leaf.pick(observation)) for leaf in self.spaces.leaves}
+        except (ContractError, ValueError, IndexError, TypeError):
             return None
         return found.pop() if len(found) == 1 else None
 
@@ -93,31 +88,24 @@ class Policy:
         )
         return _transposed(space, observation) if is_list_of_samples else observation
 
-    def _encoded(self, observation: Any, leading_axes: int) -> tuple[Any, ...]:
-        for path, space in self.spaces.leaves.items():
-            if isinstance(space, gymnasium.spaces.Discrete):
-                values = np.asarray(pick(observation, path))
-                if (outside := (values < space.start) | (values >= space.start + space.n)).any():
-                    raise UsageError(
-                        f"{values[outside][0]} is not in {space}. This agent takes observations "
-                        f"from {self.spaces.observation}."
-                    )
-        return self.spaces.encode(observation, leading_axes=leading_axes)
+    def _encoded(self, observation: Any, leading: tuple[int, ...]) -> Observation:
+        return self.spaces.encode(self.spaces.read(observation, leading, giver="you"))
 
-    def _stacked(self, observation: Any) -> tuple[tuple[np.ndarray, ...], bool]:
+    def _stacked(self, observation: Any) -> tuple[Observation, bool]:
         size = self.config.frame_stack
-        stack_axis = (size,) * (size > 1)
+        stack_axis = (size,) if size > 1 else ()
         leading = self._leading_shape(observation)
         batch_axes = len(leading or ()) - len(stack_axis)
         if leading is None or batch_axes not in (0, 1) or leading[batch_axes:] != stack_axis:
-            stacks = f"stacks of {size}, on a first axis, of " * (size > 1)
-            given = jax.tree.map(np.shape, observation, is_leaf=lambda x: isinstance(x, list))
+            stacks = f"stacks of {size}, on a first axis, of " if size > 1 else ""
             raise UsageError(
                 f"this agent takes {stacks}observations from {self.spaces.observation}, singly or "
-                f"in a batch, but got the shape {given}."
+                f"in a batch, but got the shape {_shapes(observation)}."
             )
-        parts = self._encoded(observation, len(leading))
-        return tuple(x.reshape(-1, size, *x.shape[1:]) for x in parts), batch_axes == 1
+        parts, mask = self._encoded(observation, leading)
+        stack = tuple(x.reshape(-1, size, *x.shape[1:]) for x in parts)
+        newest_mask = None if mask is None else mask[size - 1 :: size]
+        return Observation(stack, newest_mask), batch_axes == 1
 
     def _wants_stacking(self, observation: Any, episode_start: Any) -> bool:
         """Single frames with `episode_start`, as Stable-Baselines3's evaluate_policy sends them."""
@@ -125,18 +113,17 @@ class Policy:
             return False
         return self._leading_shape(observation) == np.shape(episode_start) != ()
 
-    def _pushed(self, frames: Any, stack: Any, begins: np.ndarray) -> tuple[np.ndarray, ...]:
+    def _pushed(self, frames: Any, stack: Any, begins: np.ndarray) -> Observation:
         if stack is None:
             stack = acting.empty_stack(self.spaces.layout, len(begins), self.config.frame_stack)
-        return jax.device_get(jax.jit(acting.push)(stack, self._encoded(frames, 1), begins))
+        parts, mask = self._encoded(frames, begins.shape)
+        return Observation(jax.device_get(jax.jit(acting.push)(stack, parts, begins)), mask)
 
-    def _legal(self, masks: Any, shape: tuple[int, ...]) -> np.ndarray:
-        masks = np.asarray(masks, bool)
-        if masks.shape not in (shape, shape[1:]):
-            raise UsageError(
-                f"action_masks must have the shape {shape} or {shape[1:]}, not {masks.shape}."
-            )
-        return legal_actions(masks)
+    def _legal_only(self, scores: np.ndarray, mask: Any, action_masks: Any) -> np.ndarray:
+        if action_masks is not None:
+            given = checked_mask(action_masks, [scores.shape, scores.shape[1:]], "action_masks")
+            mask = legal_actions(given if mask is None else given & mask)
+        return scores if mask is None else np.where(mask, scores, -np.inf)
 
 
 def _transposed(space: gymnasium.Space, samples: list[Any]) -> Any:
@@ -147,12 +134,14 @@ def _transposed(space: gymnasium.Space, samples: list[Any]) -> Any:
     return samples
 
 
-def _nesting_of_choices(leaf: Any) -> tuple[int, ...]:
-    """The batch axes around OneOf samples, which are pairs of an index and a value."""
-    return () if np.isscalar(leaf[0]) else (len(leaf), *_nesting_of_choices(leaf[0]))
+def _shapes(observation: Any) -> Any:
+    def shape(value: Any) -> tuple[int, ...]:
+        return np.array(value, dtype=object).shape
+
+    return jax.tree.map(shape, observation, is_leaf=lambda x: isinstance(x, list))
 
 
 @functools.partial(jax.jit, static_argnums=0)
 def _q_and_v(structure: Any, leaves: list[Array], stack: tuple[Array, ...]) -> Array:
     values = structure.unflatten(leaves)(stack)
-    return jax.numpy.concatenate([values.q, values.v_or_max_q[:, None]], axis=1)
+    return values.q if values.v is None else jax.numpy.hstack([values.q, values.v[:, None]])

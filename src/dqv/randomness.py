@@ -12,6 +12,9 @@ import numpy as np
 
 from dqv.types import Array
 
+_LAP = np.uint32(2**29)
+_FAR = np.uint32(0x9E3779B9)
+
 
 class Purpose(enum.IntEnum):
     WEIGHTS = 0
@@ -23,7 +26,7 @@ class Purpose(enum.IntEnum):
     FINAL_EVALUATION = 6
 
 
-def key_for(seed: Array, purpose: Array | int, counter: Any = 0) -> Array:
+def key_for(seed: Any, purpose: Array | int, counter: Any = 0) -> Array:
     """A key of JAX's default kind for each counter."""
     return jax.random.wrap_key_data(_words(seed, purpose, counter), impl="threefry2x32")
 
@@ -35,7 +38,10 @@ def fast_key_for(seed: Array, purpose: Array | int, counter: Array) -> Array:
 
 def _words(seed: Array, purpose: Array | int, counter: Any) -> Array:
     # Both generators are block ciphers: different keys give unrelated streams, unhashed.
-    place = (jnp.uint32(purpose) << 29) + jnp.uint32(counter)
+    # The purpose takes the counter's top bits, so those select a far-off seed instead.
+    lap, counter = jnp.divmod(jnp.uint32(counter), _LAP)
+    seed = jnp.uint32(seed) + lap * _FAR
+    place = jnp.uint32(purpose) * _LAP + counter
     return jnp.stack(jnp.broadcast_arrays(seed, place), axis=-1)
 
 

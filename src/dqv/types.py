@@ -1,12 +1,16 @@
 """The data that passes between environments, replay, networks and rules."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
-import jax
+import numpy as np
 
-Array: TypeAlias = jax.Array
+if TYPE_CHECKING:
+    from jax import Array
+else:  # environments' worker processes use these types, and must not wait for JAX
+    Array = object
+
 ArrayOrNone: TypeAlias = Any  # None on a network without V, where rules that need it are refused
 HostOrDevice: TypeAlias = Any  # a NumPy array from a host environment, else a JAX array
 
@@ -28,11 +32,45 @@ class Layout:
     parts: tuple[Part, ...]
     num_actions: int
     masked: bool = False
+    has_remainder: bool = False  # whether the last part has more digits than float32 holds
+
+    @property
+    def arrays(self) -> tuple[Part, ...]:
+        """What an observation carries: the parts, and then what float32 lost of the last one."""
+        return (*self.parts, self.parts[-1]) if self.has_remainder else self.parts
 
 
 class Observation(NamedTuple):
     parts: tuple[HostOrDevice, ...]
     mask: HostOrDevice | None = None  # the legal actions, where the environment has them
+
+    @classmethod
+    def joined(cls, batches: Sequence["Observation"]) -> "Observation":
+        return _combined(lambda *arrays: np.concatenate(arrays), *batches)
+
+    def rows(self, chosen: np.ndarray) -> "Observation":
+        return _combined(lambda array: array[chosen], self)
+
+    def with_rows(self, chosen: np.ndarray, rows: "Observation") -> "Observation":
+        def replaced(old: np.ndarray, new: np.ndarray) -> np.ndarray:
+            result = old.copy()
+            result[chosen] = new
+            return result
+
+        return _combined(replaced, self, rows)
+
+
+def _combined(function: Callable[..., np.ndarray], *observations: Observation) -> Observation:
+    parts = tuple(map(function, *(x.parts for x in observations)))
+    masks = [x.mask for x in observations]
+    return Observation(parts, None if masks[0] is None else function(*masks))
+
+
+class Flaw(NamedTuple):
+    """A forbidden value from a compiled environment, where no exception can be raised."""
+
+    place: HostOrDevice  # 0 for no flaw, else for the environment to explain
+    value: HostOrDevice
 
 
 class TimeStep(NamedTuple):
@@ -44,6 +82,14 @@ class TimeStep(NamedTuple):
     last: HostOrDevice  # the episode is over, by a true end or by a cut
     idle: HostOrDevice  # the environment only reset, so this is no transition
     observation: Observation  # what to act on next
+    flaw: Flaw | None = None  # None where the environment raises instead, or can have none
+
+    @classmethod
+    def joined(cls, batches: Sequence["TimeStep"]) -> "TimeStep":
+        outcomes, *numbers, observations, _ = zip(*batches, strict=True)
+        reward, terminal, last, idle = map(np.concatenate, numbers)
+        outcome, observation = Observation.joined(outcomes), Observation.joined(observations)
+        return cls(outcome, reward, terminal, last, idle, observation)
 
     @property
     def begins(self) -> HostOrDevice:

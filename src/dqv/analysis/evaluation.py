@@ -10,13 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from dqv.analysis.rollouts import COMPILED_WIDTH, Trace, play_on_host, trace_compiled, trace_row
-from dqv.config import Config, checked
+from dqv.analysis.rollouts import COMPILED_WIDTH, Trace, trace_compiled, trace_on_host
 from dqv.envs.source import Source
-from dqv.errors import UsageError
+from dqv.errors import ContractError, UsageError
 from dqv.networks import Model
 from dqv.networks.heads import Single
-from dqv.randomness import Purpose
+from dqv.randomness import Purpose, host_seed
+from dqv.settings import Config
+from dqv.settings.parsing import checked
 
 _NEGLIGIBLE = 0.01  # the most weight that rewards beyond a cut may have in a measured return
 _VALUE_SAMPLES = 100
@@ -69,37 +70,66 @@ def evaluation_config(config: Config, episodes: Any, settings: dict[str, Any]) -
     return dataclasses.replace(config, **changes)
 
 
-def evaluate(
+def evaluate(source: Source, model: Model, config: Config) -> Evaluation:
+    (outcome,) = evaluate_seeds(source, [model], [config], config.eval_episodes)
+    if isinstance(outcome, ContractError):
+        raise outcome
+    return outcome
+
+
+def evaluate_seeds(
     source: Source,
     models: Sequence[Model],
     configs: Sequence[Config],
     episodes: int,
     purpose: Purpose = Purpose.FINAL_EVALUATION,
     stop: threading.Event | None = None,
-) -> list[Evaluation]:
-    """An evaluation for each model. Their configs may differ in the seed alone.
+) -> list[Evaluation | ContractError]:
+    """For each model its evaluation, or what its environment did wrong.
 
-    Host environments can take minutes, so `stop` abandons them, and gives no evaluations.
+    The configs may differ in the seed alone. Host environments can take minutes, so `stop`
+    abandons them, and gives an empty list.
     """
     layout, ledgers = source.spaces.layout, [_Ledger(config) for config in configs]
+    errors: dict[_Ledger, ContractError] = {}
     if source.compiled:
         for wave in _waves(episodes, COMPILED_WIDTH):
             traces = trace_compiled(source.compiled, layout, models, configs, purpose, wave)
             for ledger, trace in zip(ledgers, traces, strict=True):
-                ledger.add(trace, len(wave))
+                if isinstance(trace, ContractError):
+                    errors[ledger] = trace
+                else:
+                    ledger.add(trace, len(wave))
     else:
         with contextlib.closing(source.open_for_evaluation(configs[0], episodes)) as env:
             for ledger, model, config in zip(ledgers, models, configs, strict=True):
-                for wave in _waves(episodes, env.num_envs):
-                    rows = []
-                    for decision, take in play_on_host(
-                        env, layout, model, config, purpose, wave.start
-                    ):
-                        if stop and stop.is_set():
+                try:
+                    for wave in _waves(episodes, env.num_envs):
+                        trace = trace_on_host(env, layout, model, config, purpose, wave, stop)
+                        if trace is None:
                             return []
-                        rows.append(trace_row(decision.values, take()))
-                    ledger.add(Trace(*map(np.array, zip(*rows, strict=True))), len(wave))
-    return [ledger.summary(has_v=not isinstance(models[0].head, Single)) for ledger in ledgers]
+                        ledger.add(trace, len(wave))
+                except ContractError as error:
+                    errors[ledger] = error
+    has_v = not isinstance(models[0].head, Single)
+    return [errors.get(ledger) or ledger.summary(has_v) for ledger in ledgers]
+
+
+def rehearse(source: Source, config: Config) -> None:
+    """Refuse now what would otherwise fail at the first evaluation, much later."""
+    if not source.may_fail_to_open:
+        return
+    with contextlib.closing(source.open_for_evaluation(config, 1)) as env:
+        try:
+            env.reset(host_seed(config.seed, Purpose.TRAINING_EVALUATION))
+        except UsageError:
+            raise
+        except Exception as error:
+            raise UsageError(
+                f"evaluation needs a second {source.name}, and resetting one failed "
+                f"({type(error).__name__}: {error}). Pass an eval_env that can run beside it, or "
+                "set eval_interval and final_eval_episodes to 0."
+            ) from error
 
 
 def _waves(episodes: int, width: int) -> list[range]:

@@ -1,6 +1,7 @@
 """Plays whole episodes. Episode i of a seed is the same however many are played side by side."""
 
 import functools
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -9,12 +10,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from dqv.config import Config
 from dqv.envs.source import CompiledEnv, HostEnv
+from dqv.errors import ContractError
 from dqv.networks import Model
 from dqv.randomness import Purpose, host_seed, key_for
+from dqv.settings import Config
 from dqv.training import acting
-from dqv.types import Array, HostOrDevice, Layout, Observation, TimeStep, Values
+from dqv.types import Array, Flaw, HostOrDevice, Layout, Observation, TimeStep, Values
 
 COMPILED_WIDTH = 32  # fixed, so that every evaluation shares one compiled program
 _STEPS_PER_CALL = 100
@@ -66,6 +68,27 @@ def play_on_host(
             return
 
 
+def trace_on_host(
+    env: HostEnv,
+    layout: Layout,
+    model: Model,
+    config: Config,
+    purpose: Purpose,
+    episodes: range,
+    stop: threading.Event | None,
+) -> Trace | None:
+    """None if it was stopped."""
+    rows = []
+    try:
+        for decision, take in play_on_host(env, layout, model, config, purpose, episodes.start):
+            if stop and stop.is_set():
+                return None
+            rows.append(trace_row(decision.values, take()))
+    except ContractError as error:
+        raise _at_step(error, len(rows) + 1) from None
+    return Trace(*map(np.array, zip(*rows, strict=True)))
+
+
 def trace_compiled(
     env: CompiledEnv,
     layout: Layout,
@@ -73,7 +96,7 @@ def trace_compiled(
     configs: Sequence[Config],
     purpose: Purpose,
     episodes: range,
-) -> list[Trace]:
+) -> list[Trace | ContractError]:
     """Up to COMPILED_WIDTH episodes for each of several seeds, all in the same calls."""
     config = configs[0]
     start, play = _programs(env, layout, config.frame_stack)
@@ -84,11 +107,27 @@ def trace_compiled(
     while not over.all() and len(pieces) * _STEPS_PER_CALL < config.eval_max_steps:
         carry, piece = play(model, carry, np.float32(config.eval_eps))
         pieces.append(jax.device_get(piece))
-        over |= pieces[-1].last.any(axis=1)[:, : len(episodes)]
-    whole = [
-        np.concatenate(x, axis=1)[:, : config.eval_max_steps] for x in zip(*pieces, strict=True)
-    ]
-    return [Trace(*(x[member] for x in whole)) for member in range(len(models))]
+        over |= pieces[-1][0].last.any(axis=1)[:, : len(episodes)]
+
+    def outcome_of(member: int) -> Trace | ContractError:
+        def joined(*arrays: np.ndarray) -> np.ndarray:
+            return np.concatenate([x[member] for x in arrays])[
+                : config.eval_max_steps, : len(episodes)
+            ]
+
+        trace, flaws = jax.tree.map(joined, *pieces)
+        if flaws is not None:
+            earlier_ends = np.cumsum(trace.last, axis=0) - trace.last
+            for time, episode in np.argwhere((flaws.place != 0) & (earlier_ends == 0)):
+                flaw = Flaw(flaws.place[time, episode], flaws.value[time, episode])
+                return _at_step(env.refusal(flaw), time + 1)
+        return trace
+
+    return [outcome_of(member) for member in range(len(models))]
+
+
+def _at_step(error: ContractError, step: int) -> ContractError:
+    return type(error)(f"at step {step:,} of an evaluation episode, {error}")
 
 
 def _keys(counters: Array, width: int, use: Purpose) -> Array:
@@ -127,14 +166,14 @@ def _programs(env: CompiledEnv, layout: Layout, frame_stack: int) -> tuple[Calla
         stack = acting.empty_stack(layout, COMPILED_WIDTH, frame_stack)
         return states, stack, observation, counters
 
-    def play(model: Model, carry: Any, epsilon: Array) -> tuple[Any, Trace]:
-        def one_step(carry: Any, _: None) -> tuple[Any, Trace]:
+    def play(model: Model, carry: Any, epsilon: Array) -> tuple[Any, Any]:
+        def one_step(carry: Any, _: None) -> tuple[Any, Any]:
             states, stack, observation, counters = carry
             stack, values, action = _decide(model, epsilon, stack, observation, counters)
             keys = _keys(counters, COMPILED_WIDTH, Purpose.ENVIRONMENT)
             states, timestep = env.step(states, action, keys)
             carry = states, stack, timestep.observation, counters.at[-1].add(1)
-            return carry, trace_row(values, timestep)
+            return carry, (trace_row(values, timestep), timestep.flaw)
 
         return lax.scan(one_step, carry, length=_STEPS_PER_CALL)
 

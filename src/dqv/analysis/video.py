@@ -13,11 +13,11 @@ from PIL import Image, ImageDraw, ImageFont
 
 from dqv.analysis.rollouts import Decision, play_on_host
 from dqv.analysis.saliency import saliency_maps
-from dqv.config import Config
 from dqv.envs.source import Source
 from dqv.errors import UsageError
 from dqv.networks import Model
 from dqv.randomness import Purpose
+from dqv.settings import Config
 
 _HEIGHT, _CAPTION, _PANEL, _MARGIN = 420, 28, 260, 12
 _MOST_BARS = 18

@@ -9,11 +9,11 @@ from collections.abc import Callable, Generator
 from pathlib import Path
 from typing import Any
 
-from dqv import launch
 from dqv.analysis.evaluation import evaluate
 from dqv.cli.listing import listing
-from dqv.config import as_list
-from dqv.saved import saved_agents
+from dqv.runs import launch
+from dqv.runs.saved import saved_agents
+from dqv.settings.parsing import as_list
 
 
 def train(seeds: list[str] | None = None, as_json: bool = False, **flags: Any) -> int:
@@ -30,7 +30,7 @@ def resume(run: str, as_json: bool = False, **changes: Any) -> int:
 def eval_(run: str, as_json: bool = False, **options: Any) -> int:
     results = []
     for trained, source, config in saved_agents(Path(run), _warn, **options):
-        evaluation = evaluate(source, [trained.model], [config], config.eval_episodes)[0]
+        evaluation = evaluate(source, trained.model, config)
         results.append({**evaluation.to_dict(), "seed": trained.config.seed, "step": trained.step})
     return _print_results(results, as_json)
 
@@ -91,7 +91,8 @@ COMMANDS: dict[str, Callable[..., int]] = {
 
 
 def _warn(text: str) -> None:
-    print(f"dqv: {text}", file=sys.stderr)
+    with contextlib.suppress(OSError):  # the terminal may be gone
+        print(f"dqv: {text}", file=sys.stderr)
 
 
 @contextlib.contextmanager

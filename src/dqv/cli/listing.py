@@ -4,11 +4,11 @@ import textwrap
 
 import gymnasium
 
-from dqv import presets
 from dqv.envs.atari import atari_ids
 from dqv.envs.minatar import GAMES
 from dqv.envs.registry import CLASSIC
 from dqv.errors import unknown
+from dqv.settings import presets
 from dqv.studies.study_file import builtin_studies, read_study
 
 

@@ -8,9 +8,10 @@ import tomllib
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from dqv import presets
-from dqv.config import INSTEAD, SETTINGS, canonical_key
 from dqv.errors import UsageError, unknown
+from dqv.settings import presets
+from dqv.settings.parsing import unknown_setting
+from dqv.settings.schema import SETTINGS
 
 _SECTIONS = {
     "agent": "what to run",
@@ -51,10 +52,8 @@ def parse(argv: Sequence[str]) -> dict[str, Any]:
         command = commands.choices[arguments.command]
         flags = re.findall(r"--[\w-]+", command.format_help())
         word = left_over[0].partition("=")[0]
-        if hint := INSTEAD.get(canonical_key(word.lstrip("-"))):
-            raise unknown("flag", word, (), hint)
         kind = "flag" if word.startswith("-") else "argument"
-        raise unknown(kind, word, flags, f"See `{command.prog} --help`.")
+        raise unknown_setting(kind, word, flags, f"See `{command.prog} --help`.")
     result = vars(arguments)
     for key in {"env_kwargs", "targets"} & result.keys():
         result[key] = _keywords(result[key])

@@ -5,15 +5,15 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import ale_py
 import gymnasium
 import numpy as np
 from ale_py.vector_env import AtariVectorEnv
 
-from dqv.config import Config
 from dqv.envs.source import HostEnv, Source
 from dqv.envs.spaces import Spaces
 from dqv.errors import UsageError, unknown
+from dqv.machine import usable_cores
+from dqv.settings import Config
 from dqv.types import Observation, TimeStep
 
 FRAME_SKIP = 4
@@ -31,8 +31,6 @@ _USER_OPTIONS = {  # with their ranges
     "max_num_frames_per_episode": (1, _NEVER),
 }
 
-ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
-
 
 @functools.cache
 def atari_ids() -> dict[str, dict[str, Any]]:
@@ -49,7 +47,12 @@ def atari_ids() -> dict[str, dict[str, Any]]:
     }
 
 
+class _Emulator(AtariVectorEnv):
+    metadata: dict[str, Any] = {}  # noqa: RUF012  (it would write into that of every VectorEnv)
+
+
 class AtariSource(Source):
+    bytes_per_env = 2 * 2**20
     frames_per_second = 60 / FRAME_SKIP
 
     def __init__(self, name: str, env_kwargs: dict[str, Any]) -> None:
@@ -88,16 +91,19 @@ class AtariSource(Source):
 
     def _open(self, config: Config, num_envs: int, **picture: Any) -> "AtariEnvs":
         emulator = self._emulator(num_envs, config.noop_max, **picture)
-        return AtariEnvs(emulator, self._max_steps, config.terminal_on_life_loss)
+        return AtariEnvs(
+            emulator, self._max_steps, config.terminal_on_life_loss, config.noop_max > 0
+        )
 
     def _emulator(self, num_envs: int, noop_max: int, **picture: Any) -> AtariVectorEnv:
         # By default it would clip rewards, press FIRE and stack frames. The first two change the
         # game, and the learner does its own clipping and stacking.
-        return AtariVectorEnv(
+        return _Emulator(
             num_envs=num_envs,
+            num_threads=min(num_envs, usable_cores()),
             frameskip=FRAME_SKIP,
             stack_num=1,
-            noop_max=noop_max,
+            noop_max=noop_max + 1,  # it draws fewer than this
             reward_clipping=False,
             use_fire_reset=False,
             autoreset_mode="SameStep",
@@ -108,12 +114,15 @@ class AtariSource(Source):
 
 
 class AtariEnvs:
-    def __init__(self, emulator: AtariVectorEnv, time_limit: int, life_loss_ends: bool) -> None:
+    def __init__(
+        self, emulator: AtariVectorEnv, time_limit: int, life_loss_ends: bool, has_noops: bool
+    ) -> None:
         self.emulator, self.num_envs = emulator, emulator.num_envs
         self._time_limit, self._life_loss_ends = time_limit, life_loss_ends
+        self._has_noops = has_noops
 
     def reset(self, seed: int) -> Observation:
-        frames, info = self.emulator.reset(seed=seed)
+        frames, info = self._after_a_noop(*self.emulator.reset(seed=seed))
         self._lives, self._steps = info["lives"], np.zeros(self.num_envs, int)
         return Observation((frames[:, 0],))
 
@@ -130,12 +139,20 @@ class AtariEnvs:
         if cut.any():
             frames, info = self.emulator.reset(options={"reset_mask": cut})
         last, idle = over | cut, np.zeros_like(over)
+        if last.any():
+            frames, info = self._after_a_noop(frames, info)
         self._lives, self._steps = info["lives"], np.where(last, 0, self._steps + 1)
         outcome, observation = Observation((outcome[:, 0],)), Observation((frames[:, 0],))
         return TimeStep(outcome, reward.astype(np.float32), terminal, last, idle, observation)
 
     def close(self) -> None:
         self.emulator.close()
+
+    def _after_a_noop(self, frames: np.ndarray, info: dict[str, Any]) -> tuple[np.ndarray, Any]:
+        """The protocol has at least one. ale-py may draw none, and is then asked again."""
+        while self._has_noops and (had_none := info["episode_frame_number"] == 0).any():
+            frames, info = self.emulator.reset(options={"reset_mask": had_none})
+        return frames, info
 
 
 class _Filmed:

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import importlib
+import math
 import sys
 import types
 from collections.abc import Callable, Generator
@@ -14,17 +15,23 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from dqv.config import Config
-from dqv.envs.gymnasium_envs import FactorySource
+from dqv.envs import contract
+from dqv.envs.gymnasium_sources import FactorySource
+from dqv.envs.leaves import check_structure
 from dqv.envs.source import HostEnv, Source
-from dqv.envs.spaces import Spaces
-from dqv.errors import UsageError
-from dqv.types import Array, Observation, TimeStep
+from dqv.envs.spaces import MASK, Spaces
+from dqv.errors import ContractError, UsageError
+from dqv.randomness import Purpose, key_for
+from dqv.settings import Config
+from dqv.types import Array, Flaw, Observation, TimeStep
+
+_RESETS_CHECKED = 64
+_REWARD = -1  # a flaw's place; an observation's leaves count from 1
 
 
 class GymnaxSource(Source):
-    def __init__(self, name: str, env: Any, params: Any = None) -> None:
-        self.name, self._env = name, env
+    def __init__(self, name: str, env: Any, params: Any = None, has_id: bool = True) -> None:
+        self.name, self._env, self.has_id = name, env, has_id
         self._params = env.default_params if params is None else params
         observations, actions = env.observation_space(self._params), env.action_space(self._params)
         self.spaces = Spaces(_converted(observations), _converted(actions))
@@ -35,24 +42,50 @@ class GymnaxSource(Source):
 
     def reset(self, keys: Array) -> tuple[Any, Observation]:
         raw, states = jax.vmap(self._env.reset, (0, None))(keys, self._params)
-        return _strongly_typed(states), self._observation(raw)
+        return _strongly_typed(states), self.spaces.encode(self._values(raw), xp=jnp)
 
     def step(self, states: Any, actions: Array, keys: Array) -> tuple[Any, TimeStep]:
         step = jax.vmap(self._env.step, (0, 0, 0, None))
+        actions += int(self.spaces.action.start)
         raw, states, reward, terminated, truncated, info = step(keys, states, actions, self._params)
-        terminal = terminated.astype(bool)
+        reward, terminal = reward.astype(jnp.float32).reshape(-1), terminated.astype(bool)
+        outcome, observation = self._values(info["final_observation"]), self._values(raw)
         timestep = TimeStep(
-            self._observation(info["final_observation"]),
-            reward.astype(jnp.float32).reshape(-1),
+            self.spaces.encode(outcome, xp=jnp),
+            reward,
             terminal,
             terminal | truncated.astype(bool),
             jnp.zeros_like(terminal),
-            self._observation(raw),
+            self.spaces.encode(observation, xp=jnp),
+            self._flaw(reward, outcome, observation),
         )
         return _strongly_typed(states), timestep
 
-    def _observation(self, raw: Any) -> Observation:
-        return Observation(self.spaces.encode(raw, jnp))
+    def refusal(self, flaw: Flaw) -> ContractError:
+        if flaw.place == _REWARD:
+            return contract.reward_refusal(float(flaw.value))
+        error = self.spaces.leaves[flaw.place - 1].refusal(float(flaw.value))
+        return type(error)(f"the environment gave {error}")
+
+    def _values(self, raw: Any) -> list[Array]:
+        return [leaf.pick(raw).reshape(-1, *leaf.shape) for leaf in self.spaces.leaves]
+
+    def _flaw(self, reward: Array, *observations: list[Array]) -> Flaw | None:
+        checks = [(_REWARD, reward, jnp.abs(reward) <= contract.LARGEST_REWARD)]
+        for values in observations:
+            for place, (leaf, x) in enumerate(zip(self.spaces.leaves, values, strict=True), 1):
+                if (allowed := leaf.allows(x, jnp)) is not None:
+                    checks.append((place, x, allowed))
+        flaw = Flaw(jnp.zeros(len(reward), jnp.int32), jnp.zeros_like(reward))
+        for place, x, allowed in checks:
+            forbidden = ~allowed.reshape(len(x), -1)
+            numbers = x.reshape(len(x), -1).astype(jnp.float32)
+            value = numbers[np.arange(len(x)), forbidden.argmax(axis=1)]
+            is_flawed = forbidden.any(axis=1)
+            flaw = Flaw(
+                jnp.where(is_flawed, place, flaw.place), jnp.where(is_flawed, value, flaw.value)
+            )
+        return flaw
 
     def _check_step(self) -> None:
         def first_step() -> Any:
@@ -67,18 +100,51 @@ class GymnaxSource(Source):
                 "must return obs, state, reward, terminated, truncated and an info with "
                 '"final_observation".'
             )
-        if "action_mask" in result[-1]:
+        observation, _, reward, terminated, truncated, info = result
+        has_other_masks = MASK in info or hasattr(self._env, "action_masks")
+        if has_other_masks and self.spaces.mask_leaf is None:
             raise UsageError(
                 f"{self.name} gives an action mask, but gymnax's reset() has no place for one. "
-                "Write it as a Gymnasium environment to have masks honoured."
+                f'Make the observation a Dict, and put the mask in its entry "{MASK}".'
             )
+        shapes = {
+            "reward": reward.shape,
+            "terminated": terminated.shape,
+            "truncated": truncated.shape,
+        }
+        for name, shape in shapes.items():
+            if shape and (name != "reward" or math.prod(shape) != 1):
+                raise ContractError(
+                    f"{self.name} gives {name} in the shape {shape}. Give a single number."
+                )
+        self._check_first_observations(observation)
+
+    def _check_first_observations(self, after_a_step: Any) -> None:
+        """Later ones are checked as they come, but their shapes are known now."""
+        keys = key_for(np.uint32(0), Purpose.RESET, np.arange(_RESETS_CHECKED))
+        raw = jax.jit(jax.vmap(lambda key: self._env.reset(key, self._params)[0]))(keys)
+        try:
+            check_structure(self.spaces.observation, after_a_step)
+            for leaf in self.spaces.leaves:
+                # gymnax's own environments may declare a picture and give it flat.
+                values = np.asarray(leaf.pick(raw))
+                if values[0].size == math.prod(leaf.shape):
+                    values = values.reshape(-1, *leaf.shape)
+                leaf.read(values, (_RESETS_CHECKED,))
+        except ContractError as error:
+            raise ContractError(
+                f"at the first reset, before step 1, the environment gave {error}"
+            ) from None
 
 
 class ClassicSource(GymnaxSource):
     """gymnax's port of a Gymnasium task. The original draws the pictures."""
 
     def _check_step(self) -> None:
-        pass
+        """The tests have checked these."""
+
+    def _flaw(self, reward: Array, *observations: list[Array]) -> None:
+        return None
 
     def open_for_filming(self, config: Config) -> tuple[HostEnv, Callable[[], np.ndarray]]:
         make = functools.partial(gymnasium.make, self.name)
@@ -128,7 +194,7 @@ def _converted(space: Any) -> gymnasium.Space:
     if isinstance(space, gymnasium.Space):
         return space
     if hasattr(space, "n"):
-        return gymnasium.spaces.Discrete(int(space.n))
+        return gymnasium.spaces.Discrete(int(space.n), start=int(getattr(space, "start", 0)))
     if hasattr(space, "low"):
         dtype = np.dtype(space.dtype)
         low, high = (np.broadcast_to(x, space.shape).astype(dtype) for x in (space.low, space.high))

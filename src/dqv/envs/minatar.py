@@ -10,11 +10,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from dqv.config import Config
 from dqv.envs.seaquest import Seaquest
-from dqv.envs.source import HostEnv, Source
+from dqv.envs.source import CompiledEnv, HostEnv, Source
 from dqv.envs.spaces import Spaces
 from dqv.randomness import Purpose, key_for
+from dqv.settings import Config
 from dqv.types import Array, Observation, TimeStep
 
 GAMES: dict[str, Any] = {
@@ -28,7 +28,7 @@ _ACTIONS = ("noop", "left", "up", "right", "down", "fire")
 _TIME_LIMIT = 10_000  # a submarine that stays at the surface would never finish Seaquest
 
 
-class MinAtarSource(Source):
+class MinAtarSource(Source, CompiledEnv):
     time_limit = _TIME_LIMIT
     frames_per_second = 15
 

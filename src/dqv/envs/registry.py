@@ -13,9 +13,16 @@ import gymnasium
 from gymnasium.vector import VectorEnv
 
 from dqv.envs import atari, corridor, gymnax_envs, minatar
-from dqv.envs.gymnasium_envs import FactorySource, InstanceSource
+from dqv.envs.gymnasium_sources import (
+    FactorySource,
+    InstanceSource,
+    make_by_spec,
+    same_environment_again,
+)
+from dqv.envs.serial import SerialEnvs
 from dqv.envs.source import Source
 from dqv.errors import UsageError, unknown
+from dqv.settings import Config
 
 CLASSIC = ("CartPole-v1", "Acrobot-v1", "MountainCar-v0")
 
@@ -36,16 +43,18 @@ def find_source(env: Any, env_kwargs: dict[str, Any]) -> Source:
         if isinstance(made, gymnasium.Env):
             name = made.spec.id if made.spec else type(made.unwrapped).__name__
             source = FactorySource(f"<{name} factory>", make, made, has_id=False)
-            with make() as second:
-                if second.unwrapped is made.unwrapped:
-                    raise UsageError(
-                        "this function gives the same environment every time, and dqv needs "
-                        "several. Make a new one inside it, or pass the environment itself."
-                    )
+            with contextlib.closing(source.open_for_evaluation(Config(), 1)) as second:
+                if isinstance(second, SerialEnvs) and second.envs[0].unwrapped is made.unwrapped:
+                    raise same_environment_again()
             return source
         if source := _from_object(made):
             return source
         env = made
+    if any(base.__module__.startswith("gym.") for base in type(env).__mro__):
+        raise UsageError(
+            f"{type(env).__name__} is written for the old Gym. Derive it from gymnasium.Env, or "
+            "wrap it with Shimmy."
+        )
     raise UsageError(
         f"a {type(env).__name__} is not an environment. Pass an id, a Gymnasium environment or "
         "vector environment, a gymnax environment, or a function that makes one."
@@ -78,17 +87,13 @@ def _from_object(env: Any) -> Source | None:
         return InstanceSource(env)
     env, params = env if isinstance(env, tuple) and len(env) == 2 else (env, None)
     if not isinstance(env, type) and hasattr(env, "default_params"):
-        return gymnax_envs.GymnaxSource(f"<{type(env).__name__} object>", env, params)
+        return gymnax_envs.GymnaxSource(f"<{type(env).__name__} object>", env, params, has_id=False)
     return None
 
 
 def _from_id(name: str, env_kwargs: dict[str, Any]) -> Source:
     if not name:
         raise UsageError("no environment was given. Name one, such as --env CartPole-v1.")
-    if name.startswith("<"):
-        raise UsageError(
-            f"this agent's environment, {name}, has no id. Pass the environment again."
-        )
     module, _, env_id = name.rpartition(":")
     if module:
         import_module(module)
@@ -97,7 +102,11 @@ def _from_id(name: str, env_kwargs: dict[str, Any]) -> Source:
     if env_id not in known:
         matches = [other for other in known if other.lower() == env_id.lower()]
         if not matches:
-            raise unknown("environment", env_id, known, "`dqv list` shows the environments.")
+            hint = (
+                "`dqv list` shows the environments. If a package or a file of yours registers this "
+                f"one, name its module too, as in my_module:{env_id}."
+            )
+            raise unknown("environment", env_id, known, hint)
         env_id = matches[0]
     name = f"{module}:{env_id}" if module else env_id
 
@@ -125,7 +134,7 @@ def _from_id(name: str, env_kwargs: dict[str, Any]) -> Source:
         raise UsageError(f"max_episode_steps must be a whole number above 0, not {limit!r}.")
     with _making(name):
         # A worker process has not seen the registration, so it gets the spec itself.
-        make = functools.partial(_make, gymnasium.spec(env_id), **env_kwargs)
+        make = functools.partial(make_by_spec, gymnasium.spec(env_id), **env_kwargs)
         probe = make()
     return FactorySource(name, make, probe, has_id=True)
 
@@ -142,7 +151,3 @@ def _making(name: str) -> Generator[None]:
             raise
         cause = str(error).partition(" was raised from")[0]
         raise UsageError(f"cannot make {name}: {cause}. Check env_kwargs.") from None
-
-
-def _make(spec: gymnasium.envs.registration.EnvSpec, **env_kwargs: Any) -> gymnasium.Env:
-    return gymnasium.make(spec, **env_kwargs)

@@ -1,23 +1,28 @@
 """What training and analysis know of an environment."""
 
 import abc
-from collections.abc import Callable, Hashable
+import contextlib
+from collections.abc import Callable
 from typing import Any, Protocol
 
 import numpy as np
 
-from dqv.config import Config
 from dqv.envs.spaces import Spaces
-from dqv.errors import UsageError
-from dqv.types import Array, Observation, TimeStep
+from dqv.errors import ContractError, UsageError
+from dqv.settings import Config
+from dqv.types import Array, Flaw, Observation, TimeStep
 
 
-class CompiledEnv(Hashable, Protocol):
+class CompiledEnv(Protocol):
     """A batch of JAX environments, with a key each. One that ends resets in the same step."""
 
     def reset(self, keys: Array) -> tuple[Any, Observation]: ...
 
     def step(self, states: Any, actions: Array, keys: Array) -> tuple[Any, TimeStep]: ...
+
+    def refusal(self, flaw: Flaw) -> ContractError:
+        """The error that a step's flaw stands for."""
+        raise NotImplementedError
 
 
 class HostEnv(Protocol):
@@ -38,7 +43,10 @@ class HostEnv(Protocol):
 class Source(abc.ABC):
     """An environment that can be described, and opened for training or for evaluation."""
 
-    name: str  # its id; for an object, a description in angle brackets
+    name: str
+    has_id: bool = True  # or else the name only describes it
+    may_fail_to_open: bool = False  # beside the environments that train
+    bytes_per_env: int = 0  # where one takes much memory
     spaces: Spaces
     time_limit: int | None = None
     fixed_num_envs: int | None = None  # where the user handed over the environments themselves
@@ -62,6 +70,13 @@ class Source(abc.ABC):
     def open_for_evaluation(self, config: Config, episodes: int) -> HostEnv:
         """Environments apart from those that train, as many as suit this many episodes."""
         raise NotImplementedError
+
+    def training(self) -> contextlib.AbstractContextManager[None]:
+        """Marks the time during which nothing else may play in the user's own environment."""
+        return contextlib.nullcontext()
+
+    def shares_environments_with(self, other: "Source") -> bool:
+        return False
 
     def for_evaluation_only(self) -> "Source":
         """This source, where nothing trains on it."""

@@ -1,63 +1,97 @@
 """From Gymnasium's spaces to arrays: images stay images, and all else joins one vector."""
 
-import functools
 import itertools
-import math
-import operator
-from collections.abc import Iterator
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
-from dqv.envs.space_json import from_json, to_json
-from dqv.errors import UsageError
-from dqv.types import HostOrDevice, Layout, Part
+from dqv.envs.leaves import Leaf, check_structure, leaves_of
+from dqv.errors import ContractError, UsageError
+from dqv.types import HostOrDevice, Layout, Observation, Part
 
-Path = tuple[Any, ...]  # keys and indices, from an observation down to one of its leaves
+MASK = "action_mask"
 
-_INDICATOR_SPACES = (spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 _SMALLEST_IMAGE = 5
 _SMALLEST_FLOAT_PLANE = 36  # a smaller matrix of floats is more often a table than a picture
 
 
 class Spaces:
-    """An environment's observation and action spaces, and how its observations are encoded."""
+    """An environment's observation and action spaces, and how its observations are encoded.
+
+    `masked` says whether it gives masks beside its observations.
+    """
 
     def __init__(self, observation: spaces.Space, action: spaces.Space, masked: bool = False):  # noqa: ANN204
         if not isinstance(action, spaces.Discrete):
-            continuous = isinstance(action, spaces.Box)
-            raise UsageError(
-                f"this environment's actions are {'continuous: ' * continuous}{action}. dqv needs "
-                "Discrete actions: wrap it in gymnasium.wrappers.DiscretizeAction or an "
-                "ActionWrapper of your own."
-            )
+            raise _not_discrete(action)
         self.observation, self.action = observation, action
-        self.leaves = dict(_leaves(observation))
-        if not self.leaves:
+        leaves = list(leaves_of(observation))
+        if not leaves:
             raise UsageError(
                 f"the observation space {observation} is empty: nothing to learn from."
             )
-        self._images = {path: s for path, s in self.leaves.items() if _image_axes(s)}
-        self._others = {path: s for path, s in self.leaves.items() if path not in self._images}
-        parts = [Part(s.shape, _stored_dtype(s), _image_axes(s)) for s in self._images.values()]
-        if self._others:
-            parts.append(_joined_part(list(self._others.values())))
-        self.layout = Layout(tuple(parts), int(action.n), masked)
+        images = [leaf for leaf in leaves if _image_axes(leaf.space)]
+        self._others = [leaf for leaf in leaves if leaf not in images]
+        self.leaves = images + self._others
+        masks = [x for x in self.leaves if x.path == (MASK,) and x.shape == (action.n,)]
+        self.mask_leaf = masks[0] if masks else None
 
-    def encode(self, batch: Any, xp: Any = np, leading_axes: int = 1) -> tuple[HostOrDevice, ...]:
-        """The parts of some observations, as new arrays of the library `xp` with one batch axis."""
-        arrays = [pick(batch, path) for path in self._images]
+        parts = [Part(leaf.shape, leaf.dtype, _image_axes(leaf.space)) for leaf in images]
         if self._others:
-            flat = [
-                _flattened(s, pick(batch, path), xp, leading_axes)
-                for path, s in self._others.items()
+            parts.append(_joined_part(self._others))
+        has_remainder = any(leaf.is_wide for leaf in self._others)
+        self.layout = Layout(tuple(parts), int(action.n), masked or bool(masks), has_remainder)
+
+    def read(
+        self, batch: Any, leading: tuple[int, ...], giver: str = "the environment"
+    ) -> list[np.ndarray]:
+        """Each leaf's checked values, from observations batched as a vector environment does."""
+        try:
+            check_structure(self.observation, batch)
+            return [leaf.read(leaf.pick(batch), leading) for leaf in self.leaves]
+        except ContractError as error:
+            raise type(error)(f"{giver} gave {error}") from None
+
+    def read_each(self, observations: Sequence[Any]) -> list[np.ndarray]:
+        """The same from single observations."""
+        try:
+            if self.leaves[0].path:
+                for observation in observations:
+                    check_structure(self.observation, observation)
+            return [
+                leaf.read([leaf.pick(x) for x in observations], (len(observations),))
+                for leaf in self.leaves
             ]
-            arrays.append(flat[0] if len(flat) == 1 else xp.concatenate(flat, axis=1))
-        return tuple(
+        except ContractError as error:
+            raise type(error)(f"the environment gave {error}") from None
+
+    def encode(
+        self, values: list[HostOrDevice], mask: HostOrDevice | None = None, xp: Any = np
+    ) -> Observation:
+        """New arrays of the library `xp`, from the leaves' values and any mask beside them."""
+        image_count = len(values) - len(self._others)
+        arrays = values[:image_count]
+        features = [
+            leaf.features(x, xp) for leaf, x in zip(self._others, values[image_count:], strict=True)
+        ]
+        if features:
+            arrays.append(_side_by_side(features, xp))
+        if self.layout.has_remainder:
+            arrays.append(_side_by_side([_remainder(x, xp) for x in features], xp))
+        parts = tuple(
             xp.array(array, part.dtype).reshape(-1, *part.shape)
-            for array, part in zip(arrays, self.layout.parts, strict=True)
+            for array, part in zip(arrays, self.layout.arrays, strict=True)
         )
+        if self.mask_leaf is not None:
+            own = values[self.leaves.index(self.mask_leaf)] != 0
+            mask = own if mask is None else own & mask
+        return Observation(parts, None if mask is None else legal_actions(mask))
+
+    def action_values(self, indices: np.ndarray) -> np.ndarray:
+        """The environment's own actions, which need not start at 0."""
+        return (indices + self.action.start).astype(self.action.dtype)
 
     def check_matches(self, other: "Spaces", name: str) -> None:
         """Refuse an environment whose observations or actions mean something else."""
@@ -70,35 +104,32 @@ class Spaces:
 
     def _signature(self) -> Any:
         # A Box's bounds do not change what its numbers mean.
-        leaves = {p: s.shape if isinstance(s, spaces.Box) else s for p, s in self.leaves.items()}
+        leaves = {
+            leaf.path: leaf.shape if isinstance(leaf.space, spaces.Box) else leaf.space
+            for leaf in self.leaves
+        }
         return leaves, self.layout.parts, self.action.n, self.action.start
 
 
-def pick(observation: Any, path: Path) -> Any:
-    return functools.reduce(operator.getitem, path, observation)
-
-
-def legal_actions(masks: np.ndarray) -> np.ndarray:
+def legal_actions(masks: HostOrDevice) -> HostOrDevice:
     """A mask that allows nothing, as at an episode's end, stands for one that allows all."""
     return masks | ~masks.any(axis=-1, keepdims=True)
 
 
-def _leaves(space: spaces.Space, path: Path = ()) -> Iterator[tuple[Path, Any]]:
-    if isinstance(space, spaces.Dict | spaces.Tuple):
-        keys: Any = (
-            sorted(space.keys(), key=str) if isinstance(space, spaces.Dict) else range(len(space))
+def _not_discrete(action: spaces.Space) -> UsageError:
+    kind = str(action)
+    remedy = "Wrap it in a gymnasium.ActionWrapper that numbers its actions."
+    if isinstance(action, spaces.Box):
+        kind = f"continuous: {action}"
+        remedy = "Wrap it in gymnasium.wrappers.DiscretizeAction."
+    elif isinstance(action, spaces.MultiDiscrete | spaces.MultiBinary):
+        remedy = (
+            "Wrap it in a gymnasium.ActionWrapper that has one action for each combination, and "
+            "turns it back with numpy.unravel_index."
         )
-        for key in keys:
-            yield from _leaves(space[key], (*path, key))
-    elif isinstance(space, (spaces.Box, spaces.Text, *_INDICATOR_SPACES)) or (
-        isinstance(space, spaces.OneOf) and space.is_np_flattenable
-    ):
-        yield path, from_json(to_json(space))  # exactly as a loaded model will see it
-    else:
-        raise UsageError(
-            f"the observation space {space} has no fixed size. Pad it to a Box with "
-            "gymnasium.wrappers.TransformObservation."
-        )
+    return UsageError(
+        f"this environment's actions are {kind}. dqv needs Discrete actions. {remedy}"
+    )
 
 
 def _image_axes(space: spaces.Space) -> tuple[int, int] | None:
@@ -116,30 +147,23 @@ def _image_axes(space: spaces.Space) -> tuple[int, int] | None:
     return (first, first + 1) if min(shape[first : first + 2]) >= smallest else None
 
 
-def _stored_dtype(space: spaces.Space) -> str:
-    if isinstance(space, _INDICATOR_SPACES) or space.dtype == bool:
-        return "bool"
-    return "uint8" if space.dtype == np.uint8 else "float32"
-
-
-def _joined_part(leaves: list[Any]) -> Part:
-    sizes = [spaces.flatdim(leaf) for leaf in leaves]
-    spans = itertools.starmap(range, itertools.pairwise(itertools.accumulate(sizes, initial=0)))
+def _joined_part(leaves: list[Leaf]) -> Part:
+    edges = list(itertools.accumulate((leaf.size for leaf in leaves), initial=0))
+    spans = itertools.starmap(range, itertools.pairwise(edges))
     indicators = tuple(
-        span for span, leaf in zip(spans, leaves, strict=True) if _stored_dtype(leaf) == "bool"
+        span for span, leaf in zip(spans, leaves, strict=True) if leaf.dtype == "bool"
     )
-    dtype = np.result_type(*map(_stored_dtype, leaves)).name
-    lone_array = len(leaves) == 1 and isinstance(leaves[0], spaces.Box) and not indicators
-    return Part(leaves[0].shape if lone_array else (sum(sizes),), dtype, None, indicators)
+    dtype = np.result_type(*(leaf.dtype for leaf in leaves)).name
+    lone_array = len(leaves) == 1 and isinstance(leaves[0].space, spaces.Box) and not indicators
+    return Part(leaves[0].shape if lone_array else (edges[-1],), dtype, None, indicators)
 
 
-def _flattened(space: spaces.Space, batch: Any, xp: Any, leading_axes: int) -> HostOrDevice:
-    """Gymnasium's `flatten` over a batch, in one operation for the spaces that JAX also has."""
-    if isinstance(space, spaces.Box | spaces.MultiBinary):
-        return xp.asarray(batch).reshape(-1, math.prod(space.shape))
-    if isinstance(space, spaces.Discrete):
-        return xp.asarray(batch).reshape(-1, 1) == int(space.start) + np.arange(space.n)
-    items = [batch]
-    for _ in range(leading_axes):
-        items = [item for group in items for item in group]
-    return np.array([spaces.flatten(space, item) for item in items])
+def _side_by_side(columns: list[HostOrDevice], xp: Any) -> HostOrDevice:
+    return columns[0] if len(columns) == 1 else xp.concatenate(columns, axis=1)
+
+
+def _remainder(x: HostOrDevice, xp: Any) -> HostOrDevice:
+    """What rounding to float32 loses, such as the seconds of a timestamp."""
+    if xp is np or x.dtype == bool:
+        x = x.astype(float)
+    return x - x.astype(np.float32).astype(x.dtype)

@@ -7,10 +7,10 @@ import equinox as eqx
 import numpy as np
 from jax import lax
 
-from dqv.config import Config
 from dqv.errors import UsageError
 from dqv.networks.layers import Hidden, Output
 from dqv.networks.torsos import Torso
+from dqv.settings import Config
 from dqv.types import Array, Values
 
 Parts = tuple[Array, ...]

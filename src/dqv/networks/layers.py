@@ -20,7 +20,7 @@ def initial_weights(
     """Weights and biases as Torch draws them. NumPy does it without waiting for a compiler."""
     bound = gain / math.sqrt(fan_in)
     weight, bias = (rng.uniform(-bound, bound, size) for size in (shape, outputs))
-    return weight.astype(np.float32), bias.astype(np.float32)
+    return np.asarray(weight, np.float32), np.asarray(bias, np.float32)
 
 
 class Conv(eqx.Module):

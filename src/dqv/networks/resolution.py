@@ -5,8 +5,8 @@ import dataclasses
 import jax.numpy as jnp
 from jax import lax
 
-from dqv.config import Config
 from dqv.networks.torsos import HALVES_IMAGES
+from dqv.settings import Config
 from dqv.types import Array, Layout, Part
 
 
@@ -25,7 +25,7 @@ def seen_layout(layout: Layout, config: Config) -> Layout:
 
 def shrunk(arrays: tuple[Array, ...], seen: tuple[Part, ...]) -> tuple[Array, ...]:
     """The arrays, whatever their leading axes, with squares of pixels averaged to fit `seen`."""
-    return tuple(map(_shrunk, arrays, seen))
+    return (*map(_shrunk, arrays, seen), *arrays[len(seen) :])
 
 
 def _shrunk(x: Array, part: Part) -> Array:

@@ -1,88 +1,123 @@
-"""Running statistics that bring inputs and rewards to a scale near 1."""
+"""Brings inputs and values to a scale near 1. `training/statistics.py` measures that scale."""
 
-from typing import NamedTuple
+import math
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
-from dqv.config import Config
+from dqv.settings import Config
 from dqv.types import Array, HostOrDevice, Layout, Part
 
-_LIMIT = 10.0  # in standard deviations, for a feature that has hardly varied so far
-_IMAGE_RANGE = 4.0
+REACH = 4.0  # scales from the centre, within which a feature is only shifted and stretched
+_TAIL_HEIGHT = 4.0  # what an input gains when its excess beyond the reach grows e times
+_PIXEL_RANGE = 4.0
+_LARGEST = 1e37  # differences of such numbers are still finite
 
 
-class Moments(NamedTuple):
-    mean: HostOrDevice
-    spread: HostOrDevice  # a vector's variances; for an image, its largest magnitude
+class FeatureScale(NamedTuple):
+    """Linear over a feature's usual values and logarithmic beyond, so that no two values merge."""
+
+    centre: HostOrDevice
+    centre_remainder: HostOrDevice  # what float32 loses of a centre far from zero
+    scale: HostOrDevice  # 0 for a feature that is mostly constant
+    reach: HostOrDevice  # in scales
+    tail: HostOrDevice  # the usual excess of values beyond the reach; 0 until there was one
+
+    @classmethod
+    def unmeasured(cls, shape: tuple[int, ...]) -> "FeatureScale":
+        zeros = np.zeros(shape, np.float32)
+        return cls(zeros, zeros, zeros, np.float32(REACH), zeros)
+
+    def split(self, x: Array, remainder: Any) -> tuple[Array, Array]:
+        """The distance from the centre as a part within the reach, and the excess beyond it."""
+        deviation = (bounded(x) - self.centre) + (remainder - self.centre_remainder)
+        edge = self.reach * self.scale
+        within = jnp.clip(deviation, -edge, edge)
+        return within, deviation - within
+
+    def __call__(self, x: Array, remainder: Any) -> Array:
+        within, excess = self.split(x, remainder)
+        tail = jnp.maximum(self.tail, _TAIL_HEIGHT * self.scale)  # never steeper than the middle
+        tail = jnp.where(tail > 0, tail, _TAIL_HEIGHT)
+        beyond = _TAIL_HEIGHT * jnp.log(1 + bounded(jnp.abs(excess) / tail))
+        return within / jnp.where(self.scale > 0, self.scale, 1) + jnp.sign(excess) * beyond
+
+
+class PixelScale(NamedTuple):
+    """For images of bytes, which can have no outliers."""
+
+    background: HostOrDevice  # the mean image
+    brightest: HostOrDevice
+
+    @classmethod
+    def unmeasured(cls, shape: tuple[int, ...]) -> "PixelScale":
+        return cls(np.zeros(shape, np.float32), np.float32(1))
+
+    def __call__(self, x: Array, remainder: Any) -> Array:
+        return (x - self.background) * (_PIXEL_RANGE / jnp.maximum(self.brightest, 1))
+
+
+class RewardScale(NamedTuple):
+    unit: HostOrDevice  # the size, in the user's rewards, of 1 at the network's output
+    limit: HostOrDevice  # larger rewards are learned as this; 0 until there was one
 
 
 class Scaling(eqx.Module):
-    count: HostOrDevice
-    moments: tuple[Moments | None, ...]
-    reward_count: HostOrDevice
-    reward_square: HostOrDevice  # the mean over the rewards that are not zero
+    observation: tuple[FeatureScale | PixelScale | None, ...]  # one for each part
+    reward: RewardScale | None
     parts: tuple[Part, ...] = eqx.field(static=True)
-    normalize_rewards: bool = eqx.field(static=True)
 
     @classmethod
-    def empty(cls, layout: Layout, config: Config) -> "Scaling":
-        def moments(part: Part) -> Moments | None:
-            binary = part.dtype == "bool" or sum(map(len, part.indicators)) == np.prod(part.shape)
-            if binary or not config.normalize_observations:
+    def unmeasured(cls, layout: Layout, config: Config) -> "Scaling":
+        def scale_for(part: Part) -> FeatureScale | PixelScale | None:
+            indicators = sum(map(len, part.indicators))
+            is_binary = part.dtype == "bool" or indicators == math.prod(part.shape)
+            if is_binary or not config.normalize_observations:
                 return None
-            spread = np.ones(() if part.image_axes else part.shape, np.float32)
-            return Moments(np.zeros(part.shape, np.float32), spread)
+            return (PixelScale if _is_byte_image(part) else FeatureScale).unmeasured(part.shape)
 
-        zero, one = np.float32(0), np.float32(1)
-        all_moments = tuple(map(moments, layout.parts))
-        return cls(zero, all_moments, zero, one, layout.parts, config.normalize_rewards)
+        reward = RewardScale(np.float32(1), np.float32(0)) if config.normalize_rewards else None
+        return cls(tuple(map(scale_for, layout.parts)), reward, layout.parts)
 
     @property
     def value_unit(self) -> Array | float:
-        """The size, in the user's rewards, of 1 at the network's output."""
-        return jnp.sqrt(self.reward_square) if self.normalize_rewards else 1.0
+        return 1.0 if self.reward is None else self.reward.unit
 
-    def inputs(self, parts: tuple[Array, ...]) -> tuple[Array, ...]:
-        return tuple(map(_scaled, parts, self.parts, self.moments))
+    def inputs(self, arrays: tuple[Array, ...]) -> tuple[Array, ...]:
+        return tuple(map(_scaled, self.with_remainders(arrays), self.parts, self.observation))
 
-    def updated(self, parts: tuple[Array, ...], rewards: Array) -> "Scaling":
-        count = self.count + len(rewards)
-        moments = tuple(
-            old and _merged(old, x.astype(jnp.float32), part, len(rewards) / count)
-            for old, x, part in zip(self.moments, parts, self.parts, strict=True)
-        )
-        # Zeros are left out, so that one rare prize sets the unit to its own size.
-        paid = jnp.count_nonzero(rewards)
-        reward_count = self.reward_count + paid
-        merged = self.reward_square * self.reward_count + jnp.square(rewards).sum()
-        square = jnp.where(paid > 0, merged / reward_count, self.reward_square)
-        return Scaling(count, moments, reward_count, square, self.parts, self.normalize_rewards)
+    def rewards(self, rewards: Array) -> Array:
+        """In the network's units."""
+        if self.reward is None:
+            return rewards
+        return jnp.clip(rewards, -self.reward.limit, self.reward.limit) / self.reward.unit
 
-
-def _merged(old: Moments, batch: Array, part: Part, share: Array) -> Moments:
-    shift = batch.mean(axis=0) - old.mean
-    if part.image_axes:
-        spread = jnp.maximum(jnp.where(share < 1, old.spread, 0), jnp.abs(batch).max())
-    else:
-        spread = (1 - share) * (old.spread + share * shift**2) + share * batch.var(axis=0)
-    return Moments(old.mean + share * shift, spread)
+    def with_remainders(self, arrays: tuple[Array, ...]) -> list[tuple[Array, Any]]:
+        """Each part in float32, with its remainder. Only the last can have one, after it."""
+        count = len(self.parts)
+        remainders: list[Any] = [0.0] * count
+        if len(arrays) > count:
+            remainders[-1] = arrays[count]
+        return [(arrays[i].astype(jnp.float32), remainders[i]) for i in range(count)]
 
 
-def _scaled(x: Array, part: Part, moments: Moments | None) -> Array:
-    x = x.astype(jnp.float32)
-    if moments is None:
-        return x * (1 / 255) if part.image_axes and part.dtype == "uint8" else x
-    if part.image_axes:
-        return (x - moments.mean) * (_IMAGE_RANGE / jnp.where(moments.spread, moments.spread, 1))
-    # The floor keeps the rounding error of a constant feature from being blown up.
-    variance = moments.spread + jnp.square(1e-5 * moments.mean) + 1e-30
-    standard = jnp.clip((x - moments.mean) * lax.rsqrt(variance), -_LIMIT, _LIMIT)
+def bounded(x: Array) -> Array:
+    return jnp.clip(x, -_LARGEST, _LARGEST)
+
+
+def _is_byte_image(part: Part) -> bool:
+    return part.image_axes is not None and part.dtype == "uint8"
+
+
+def _scaled(value: tuple[Array, Any], part: Part, scale: FeatureScale | PixelScale | None) -> Array:
+    x, remainder = value
+    if scale is None:
+        return x * (1 / 255) if _is_byte_image(part) else x
     if not part.indicators:
-        return standard
+        return scale(x, remainder)
     is_indicator = np.zeros(part.shape, bool)
     for span in part.indicators:
         is_indicator[span.start : span.stop] = True
-    return jnp.where(is_indicator, x, standard)
+    return jnp.where(is_indicator, x, scale(x, remainder))

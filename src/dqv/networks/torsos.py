@@ -11,10 +11,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from dqv.config import Config
 from dqv.errors import UsageError, unknown
 from dqv.networks.layers import Conv, Hidden
 from dqv.networks.peaks import GridAndPeaks, Peaks
+from dqv.settings import Config
 from dqv.types import Array, Layout, Part
 
 
@@ -32,6 +32,7 @@ CONVOLUTIONS = {
     "patch": (Layer(32, 6, 6), Layer(48, 2, 2)),
     "peaks": (Layer(16, 3, 3), Layer(16, 2, 2, peak_channels=32)),
 }
+TORSOS = ("auto", *CONVOLUTIONS)
 HALVES_IMAGES = ("peaks",)
 _PEAK_SIZE = 4
 _SMALLEST_NATURE_IMAGE = 36
@@ -106,8 +107,8 @@ def build_torso(layout: Layout, config: Config, custom: Any, rng: np.random.Gene
 def _check_name(name: str, layout: Layout) -> None:
     if ":" in name:
         raise UsageError(f"this agent has its own torso, {name}. In Python, pass it as torso=...")
-    if name != "auto" and name not in CONVOLUTIONS:
-        raise unknown("torso", name, ["auto", *CONVOLUTIONS])
+    if name not in TORSOS:
+        raise unknown("torso", name, TORSOS)
     if CONVOLUTIONS.get(name) and not any(part.image_axes for part in layout.parts):
         raise UsageError(f"the {name} torso needs images, and there are none here. Use torso mlp.")
 

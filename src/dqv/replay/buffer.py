@@ -1,16 +1,17 @@
 """The replay buffer: the ring, drawn from uniformly or by priority."""
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from dqv.config import Config
 from dqv.replay import sum_tree
 from dqv.replay.priorities import Proportional, Rank
 from dqv.replay.ring import Ring, RingState
+from dqv.settings import Config
 from dqv.types import Array, Batch, Layout, TimeStep
 
 
@@ -32,7 +33,15 @@ class Replay:
         lanes = config.num_envs
         # The newest transition must outlive the two frames that a cut writes.
         capacity = max(math.ceil(config.buffer_size / lanes), 2)
-        self.ring = Ring(layout, lanes, capacity, config.frame_stack, config.n_steps, config.gamma)
+        self.ring = Ring(
+            layout,
+            lanes,
+            capacity,
+            config.frame_stack,
+            config.n_steps,
+            config.gamma,
+            config.watkins_cut,
+        )
         self.batch_size = config.batch_size
         kind = {"proportional": Proportional, "rank": Rank}.get(config.replay)
         self.priorities: Any = kind and kind(self.ring.slots * lanes, config.priority_alpha)
@@ -46,8 +55,10 @@ class Replay:
     def nbytes(self) -> int:
         return sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(jax.eval_shape(self.empty)))
 
-    def add(self, state: ReplayState, action: Array, step: TimeStep) -> ReplayState:
-        before, ring = state.ring, self.ring.add(state.ring, action, step)
+    def add(
+        self, state: ReplayState, action: Array, step: TimeStep, greedy: Any = None
+    ) -> ReplayState:
+        before, ring = state.ring, self.ring.add(state.ring, action, greedy, step)
         if self.priorities is None:
             return ReplayState(ring, None)
         # A first error comes from a window that is still short, so a transition counts as new
@@ -60,7 +71,13 @@ class Replay:
         slots, new = jnp.where(changed, slots, -1).ravel(), np.arange(slots.size) < fresh.size
         return ReplayState(ring, self.priorities.turn_over(state.priorities, slots, new))
 
-    def sample(self, state: ReplayState, key: Array, beta: Array | float) -> Sample:
+    def sample(
+        self,
+        state: ReplayState,
+        key: Array,
+        beta: Array | float,
+        scaled: Callable[[Array], Array] = jnp.asarray,
+    ) -> Sample:
         ring = state.ring
         weights: Array | float = 1.0
         if self.priorities is None:
@@ -72,7 +89,7 @@ class Replay:
             weights = (masses.min() / masses) ** beta
             row, lane = jnp.divmod(slots, self.ring.lanes)
             number = ring.oldest[lane] + (row - ring.oldest[lane]) % self.ring.slots
-        return Sample(self.ring.read(ring, lane, number), weights, self._slot(number, lane))
+        return Sample(self.ring.read(ring, lane, number, scaled), weights, self._slot(number, lane))
 
     def reprioritize(self, state: ReplayState, slots: Array, errors: Array) -> ReplayState:
         if self.priorities is None:

@@ -4,8 +4,9 @@ Stacks and n-step windows are built when a transition is read. The last frame of
 takes a slot of its own, so a lane numbers its frames and its transitions apart.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -22,6 +23,7 @@ class Record(NamedTuple):
     action: Array
     reward: Array
     terminal: Array
+    greedy: Array | None  # None where windows run through exploration
 
 
 class RingState(NamedTuple):
@@ -43,6 +45,7 @@ class Ring:
     stack: int
     n_steps: int
     gamma: float
+    watkins_cut: bool
 
     @property
     def slots(self) -> int:
@@ -52,15 +55,16 @@ class Ring:
         def zeros(dtype: str, *shape: int) -> Array:
             return jnp.zeros((self.slots, self.lanes, *shape), dtype)
 
-        parts = tuple(zeros(part.dtype, *part.shape) for part in self.layout.parts)
-        mask = zeros("bool", self.layout.num_actions) if self.layout.masked else None
-        records = Record(*map(zeros, ["int32", "int32", "int32", "float32", "bool"]))
+        parts = tuple(zeros(part.dtype, *part.shape) for part in self.layout.arrays)
+        mask = ~zeros("bool", self.layout.num_actions) if self.layout.masked else None
+        greedy = zeros("bool") if self.watkins_cut else None
+        records = Record(*map(zeros, ["int32", "int32", "int32", "float32", "bool"]), greedy)
         return RingState(Observation(parts, mask), records, *jnp.zeros((4, self.lanes), "int32"))
 
-    def add(self, ring: RingState, action: Array, step: TimeStep) -> RingState:
+    def add(self, ring: RingState, action: Array, greedy: Any, step: TimeStep) -> RingState:
         """Store a step of every lane. An idle lane only begins an episode, cutting any open one."""
         moved = ~step.idle
-        record = Record(ring.frame, ring.age, action, step.reward, step.terminal)
+        record = Record(ring.frame, ring.age, action, step.reward, step.terminal, greedy)
         records = self._write(ring.records, ring.count, record, moved)
         frame, age, count = ring.frame + moved, ring.age + moved, ring.count + moved
 
@@ -77,8 +81,10 @@ class Ring:
         oldest = ring.oldest + lost[0] + lost[1]
         return RingState(frames, records, frame, jnp.where(step.begins, 0, age), oldest, count)
 
-    def read(self, ring: RingState, lane: Array, number: Array) -> Batch:
-        """Transition `number` of `lane`, for a batch of both."""
+    def read(
+        self, ring: RingState, lane: Array, number: Array, scaled: Callable[[Array], Array]
+    ) -> Batch:
+        """Transition `number` of `lane`, for a batch of both. Each reward is `scaled`."""
         ahead = np.arange(self.n_steps)
         numbers = number[:, None] + ahead
         window = self._read(ring.records, numbers, lane[:, None])
@@ -88,11 +94,13 @@ class Ring:
         same_episode = (window.age == first.age[:, None] + ahead) & (
             numbers < ring.count[lane, None]
         )
+        if window.greedy is not None:
+            same_episode &= window.greedy | (ahead == 0)
         limit = jnp.where(same_episode, jnp.where(window.terminal, ahead + 1, self.n_steps), ahead)
         length = limit.min(axis=1)
         taken = ahead < length[:, None]
         powers = jnp.asarray(self.gamma ** np.arange(self.n_steps + 1), jnp.float32)
-        reward = jnp.where(taken, window.reward * powers[:-1], 0).sum(axis=1)
+        reward = jnp.where(taken, scaled(window.reward) * powers[:-1], 0).sum(axis=1)
         discount = jnp.where((taken & window.terminal).any(axis=1), 0, powers[length])
         return Batch(
             self._stacked(ring, lane, first.frame, first.age),

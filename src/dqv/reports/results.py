@@ -2,27 +2,19 @@
 
 import collections
 import dataclasses
-import json
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from dqv.config import Config
 from dqv.errors import UsageError, unknown
-from dqv.runs.files import FORMAT, damaged
 from dqv.runs.folder import STUDY_FILE, SeedFolder, is_seed_folder, seed_folders
+from dqv.settings import Config
+from dqv.settings.schema import INCIDENTAL
+from dqv.studies.index import listed_runs, read_index
 
-# Runs that differ only in these are seeds of the same thing.
-_INCIDENTAL = (
-    "seed",
-    "mapped_seeds",
-    "checkpoint_interval",
-    "checkpoint_seconds",
-    "tensorboard",
-    "wandb_project",
-)
+_OF_ONE_SEED = "seed", *INCIDENTAL  # runs that differ only in these are seeds of the same thing
 
 
 @dataclass(frozen=True)
@@ -58,6 +50,7 @@ class Results:
     tuning: list[tuple[Run, bool]] = field(default_factory=list)  # and whether its point won
     not_started: int = 0
     repeats: list[Path] = field(default_factory=list)  # of another run's settings and seed
+    superseded: list[Path] = field(default_factory=list)  # of a study before it was edited
     titles: list[str] = field(default_factory=list)
     descriptions: list[str] = field(default_factory=list)
     baseline: str = ""
@@ -127,12 +120,9 @@ def _found_in(path: Path, depth: int = 3) -> list[Path]:
 
 
 def _add_study(results: Results, path: Path) -> None:
-    try:
-        index = json.loads((path / STUDY_FILE).read_bytes())
-    except ValueError as error:
-        raise damaged(path / STUDY_FILE, error) from None
-    if index["format"] > FORMAT:
-        raise UsageError(f"{path} was written by a newer dqv. Upgrade dqv.")
+    index = read_index(path)
+    on_disk = {file.parent for file in path.glob("*/*/seed-*/config.toml")}
+    results.superseded += sorted(on_disk - listed_runs(path, index))
     results.titles.append(index["name"])
     results.descriptions += [index["description"]] * bool(index["description"])
     results.baseline = results.baseline or index["baseline"]
@@ -170,7 +160,7 @@ def _read(folder: SeedFolder, agent: str = "", point: str = "") -> Run:
 
 def _told_apart(runs: list[Run]) -> list[Run]:
     """Runs with one name and different settings are never pooled, nor is a seed counted twice."""
-    settings = {run.path: vars(run.config) | dict.fromkeys(_INCIDENTAL) for run in runs}
+    settings = {run.path: vars(run.config) | dict.fromkeys(_OF_ONE_SEED) for run in runs}
     namesakes = collections.defaultdict(list)
     for run in runs:
         namesakes[run.env, run.label].append(settings[run.path])

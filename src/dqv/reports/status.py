@@ -32,6 +32,11 @@ def problems(results: Results, _: Colours) -> Section:
             "out. If their environments differ, tell them apart with env_kwargs."
         )
         rows += [["", "", "", f"a repeat: {Path(*x.parts[-2:])}"] for x in results.repeats]
+    if results.superseded:
+        warnings.append(
+            f"{len(results.superseded)} run(s) in the study's folder are of an earlier version of "
+            "it, and are left out. To see them, give their own folders to dqv report."
+        )
     table = Table(
         "missing-runs", "Runs that do not count.", ["environment", "agent", "seed", "cause"], rows
     )

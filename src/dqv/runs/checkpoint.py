@@ -17,8 +17,10 @@ import xxhash
 from jax import lax
 
 from dqv.errors import UsageError
-from dqv.runs.files import PARTIAL, damaged, read_arrays, write_arrays, write_atomically
+from dqv.runs import migrations
+from dqv.runs.files import PARTIAL, damaged, read_arrays, read_facts, write_arrays, write_atomically
 from dqv.runs.trees import named_leaves
+from dqv.settings import Config
 from dqv.types import Array
 
 BLOCK_BYTES = 16 * 2**20
@@ -37,7 +39,7 @@ class Checkpoints:
         return sorted(int(number) for number in numbers if number.isdigit())
 
     def facts(self, step: int) -> dict[str, Any]:
-        return read_arrays(self._file(step), _KIND)[1]
+        return read_facts(self._file(step), _KIND)
 
     def save(self, step: int, tree: Any, position: Position, facts: dict[str, Any]) -> None:
         self.folder.mkdir(exist_ok=True)
@@ -56,16 +58,23 @@ class Checkpoints:
             ]
         write_arrays(self._file(step), _KIND, arrays, {**facts, "blocks": blocks, "shapes": shapes})
 
-    def restore(self, step: int, tree: Any, position: Position) -> Any:
-        """`tree` with this checkpoint at `position`. Its arrays are reused, so drop it."""
+    def restore(
+        self, step: int, tree: Any, position: Position, config: Config
+    ) -> tuple[Any, dict[str, Any]]:
+        """`tree` with this checkpoint at `position`, and its facts. Drop `tree`: it is reused."""
         arrays, facts = read_arrays(self._file(step), _KIND)
-        leaves = []
-        for name, original in named_leaves(tree).items():
+        originals, leaves = named_leaves(tree), []
+        if facts["format"] == 1:
+            arrays, facts = migrations.checkpoint(arrays, facts, originals, config)
+        for name, original in originals.items():
+            if facts.get("is_partial") and name not in facts["shapes"]:
+                leaves.append(original)
+                continue
             leaf = jax.random.key_data(original) if _is_key(original) else original
             if facts["shapes"].get(name) != list(leaf.shape[len(position) :]):
                 raise UsageError(
                     f"the checkpoint in {self.folder} does not fit this run at {name}. Resume with "
-                    "the config.toml, environment and torso that it was made with."
+                    "the environment and torso that it was made with."
                 )
             if name in arrays:
                 leaf = (
@@ -77,7 +86,12 @@ class Checkpoints:
             if _is_key(original):
                 leaf = jax.random.wrap_key_data(leaf, impl=jax.random.key_impl(original))
             leaves.append(leaf)
-        return jax.tree.structure(tree).unflatten(leaves)
+        return jax.tree.structure(tree).unflatten(leaves), facts
+
+    def verify(self, step: int) -> None:
+        for blocks in read_arrays(self._file(step), _KIND)[1]["blocks"].values():
+            for _, digest in blocks:
+                self._load_block(digest, np.dtype(np.uint8))
 
     def keep_only(self, step: int | None) -> None:
         """Delete the other checkpoints, and whatever an interrupted write left."""

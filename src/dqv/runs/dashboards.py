@@ -5,8 +5,8 @@ import time
 from pathlib import Path
 from typing import Any, Protocol
 
-from dqv.config import Config
 from dqv.errors import UsageError
+from dqv.settings import Config
 
 
 class Dashboard(Protocol):

@@ -1,8 +1,10 @@
 """Files that are whole or absent, and that tell when they are damaged or too new."""
 
+import contextlib
 import json
 import os
 import uuid
+from collections.abc import Generator
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +15,7 @@ import xxhash
 
 from dqv.errors import UsageError
 
-FORMAT = 1
+FORMAT = 2
 PARTIAL = ".partial"
 
 
@@ -29,6 +31,16 @@ def write_atomically(path: Path, *pieces: Any) -> None:
         partial.unlink(missing_ok=True)
 
 
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        table = json.loads(path.read_bytes())
+    except ValueError as error:
+        raise damaged(path, error) from None
+    if not isinstance(table, dict):
+        raise damaged(path, "it holds no table")
+    return table
+
+
 def write_json(path: Path, data: Any) -> None:
     write_atomically(path, json.dumps(data).encode(), b"\n")
 
@@ -42,6 +54,29 @@ def write_arrays(path: Path, kind: str, arrays: dict[str, np.ndarray], facts: An
 
 
 def read_arrays(path: Path, kind: str) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+    """The facts include the file's "format"."""
+    with _opened(path, kind) as file:
+        arrays, header = file.get_tensors(), file.metadata()
+        if _hash(arrays, header["facts"]) != header["hash"]:
+            raise damaged(path, "its contents do not match their checksum")
+        return arrays, _facts(header)
+
+
+def read_facts(path: Path, kind: str) -> dict[str, Any]:
+    """Quickly, without checking them against the checksum."""
+    with _opened(path, kind) as file:
+        return _facts(file.metadata())
+
+
+def check_format(path: Path, number: int) -> None:
+    if number > FORMAT:
+        raise UsageError(
+            f"{path} has format {number}, and this dqv reads up to {FORMAT}. Upgrade dqv."
+        )
+
+
+@contextlib.contextmanager
+def _opened(path: Path, kind: str) -> Generator[Any]:
     if not path.is_file():
         raise UsageError(f"there is no file {path}. Check the path.")
     try:
@@ -49,18 +84,18 @@ def read_arrays(path: Path, kind: str) -> tuple[dict[str, np.ndarray], dict[str,
             header = file.metadata() or {}
             if header.get("kind") != kind:
                 raise UsageError(f"{path} is not a {kind}. Give a file that dqv saved as one.")
-            if (number := int(header["format"])) > FORMAT:
-                raise UsageError(
-                    f"{path} has format {number}, and this dqv reads up to {FORMAT}. Upgrade dqv."
-                )
-            arrays = file.get_tensors()
-        if _hash(arrays, header["facts"]) != header["hash"]:
-            raise damaged(path, "its contents do not match their checksum")
+            check_format(path, int(header["format"]))
+            yield file
     except UsageError:
         raise
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error}. Check its permissions.") from None
     except (safetensors.SafetensorError, KeyError, ValueError, TypeError) as error:
         raise damaged(path, error) from None
-    return arrays, json.loads(header["facts"])
+
+
+def _facts(header: dict[str, str]) -> dict[str, Any]:
+    return json.loads(header["facts"]) | {"format": int(header["format"])}
 
 
 def damaged(path: Path, cause: object) -> UsageError:

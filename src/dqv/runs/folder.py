@@ -1,20 +1,26 @@
 """The run folder: a seed-N folder for each seed."""
 
 import contextlib
-import json
+import os
 import re
+import shutil
 import uuid
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from pathlib import Path
 from typing import Any
 
 import filelock
-import tomli_w
 
-from dqv.config import Config, checked, read_toml
 from dqv.errors import UsageError
-from dqv.runs.files import PARTIAL, damaged, write_atomically
+from dqv.runs import metrics_file, migrations
+from dqv.runs.checkpoint import Checkpoints
+from dqv.runs.files import PARTIAL, damaged, read_json, write_atomically
+from dqv.runs.model_file import saved_settings, settings_from
+from dqv.settings import Config, Settings
+from dqv.settings.file import read_settings, settings_text
+from dqv.settings.schema import EVALUATION, INCIDENTAL, LENGTH, SETTINGS
 
+_MAY_CHANGE = {*INCIDENTAL, *EVALUATION, *LENGTH, "eval_env"}  # between a checkpoint and its resume
 STUDY_FILE = "study.json"
 
 
@@ -31,52 +37,75 @@ class SeedFolder:
         self.best_file = path / "best.safetensors"
         self.result_file = path / "result.json"  # there once the seed has finished
         self.failure_file = path / "failure.txt"
-        self.checkpoint_folder = path / "checkpoint"
+        self.checkpoints = Checkpoints(path / "checkpoint")
 
     @classmethod
     def of(cls, run: Path, seed: int) -> "SeedFolder":
         return cls(run / f"seed-{seed}")
 
     @classmethod
-    def create(cls, run: Path, config: Config) -> "SeedFolder":
+    def create(cls, run: Path, settings: Settings) -> "SeedFolder":
         """Make the folder with its settings already in it. One that exists is never touched."""
-        draft, folder = cls(run / f".{uuid.uuid4().hex}{PARTIAL}"), cls.of(run, config.seed)
+        draft, folder = (
+            cls(run / f".{uuid.uuid4().hex}{PARTIAL}"),
+            cls.of(run, settings.config.seed),
+        )
         try:
             draft.path.mkdir(parents=True)
-        except OSError as error:
-            raise UsageError(f"cannot write to {run}: {error.strerror}. Choose another.") from None
-        draft.write_config(config)
-        try:
+            write_atomically(draft.config_file, settings_text(settings).encode())
             draft.path.rename(folder.path)
-        except OSError:
-            draft.config_file.unlink()
-            draft.path.rmdir()
-            raise _taken(run) from None
+        except OSError as error:
+            shutil.rmtree(draft.path, ignore_errors=True)
+            if os.access(folder.path, os.F_OK):
+                raise _taken(run) from None
+            raise UsageError(f"cannot write to {run}: {error.strerror}. Choose another.") from None
         return folder
 
-    def write_config(self, config: Config) -> None:
-        write_atomically(self.config_file, tomli_w.dumps(config.to_dict()).encode())
+    def update_settings(self, settings: Settings) -> None:
+        file = read_settings(self.config_file)
+        if file.values != settings.config.to_dict() or file.origin != settings.origin:
+            write_atomically(self.config_file, settings_text(settings).encode())
 
-    def update_config(self, config: Config) -> None:
-        if self.config() != config:
-            self.write_config(config)
+    def settings(self) -> Settings:
+        """From config.toml. Lines that it has lost come from what the run saved."""
+        file = read_settings(self.config_file)
+        if file.origin is not None and file.values.keys() == SETTINGS.keys():
+            return Settings(Config(**file.values), file.origin)
+        # Only config.toml, which its owner can read, may name a module to import.
+        if "env" in file.values and (saved := self._saved_settings()):
+            return saved.changed(**{"eval_env": "", **file.values})
+        file = migrations.settings_file(file)
+        if (lost := SETTINGS.keys() - file.values.keys()) or file.origin is None:
+            raise damaged(self.config_file, f"it lacks {', '.join(sorted(lost)[:3])}")
+        return Settings(Config(**file.values), file.origin)
+
+    def check_was_trained_with(self, config: Config) -> None:
+        saved = self._saved_settings()
+        for name, value in saved.config.to_dict().items() if saved else ():
+            if name not in _MAY_CHANGE and getattr(config, name) != value:
+                raise UsageError(
+                    f"{self.config_file} has {name} = {getattr(config, name)!r}, but the "
+                    f"run was trained with {value!r}. Put that back, or start a new run."
+                )
 
     def config(self) -> Config:
-        settings = read_toml(self.config_file)
-        try:
-            return Config(**checked(settings))
-        except UsageError as error:
-            raise UsageError(f"in {self.config_file}: {error}") from None
+        return self.settings().config
 
     def metrics(self) -> list[dict[str, Any]]:
-        """The rows so far, without one that is still being written."""
-        text = self.metrics_file.read_bytes() if self.metrics_file.exists() else b""
-        lines = [line for line in text.split(b"\n")[:-1] if line.strip()]
-        return self._parsed(self.metrics_file, b"[%b]" % b",".join(lines))
+        return metrics_file.read_rows(self.metrics_file)
 
     def result(self) -> dict[str, Any] | None:
-        file = self.result_file
-        return self._parsed(file, file.read_bytes()) if file.exists() else None
+        if not self.result_file.exists():
+            return None
+        result = read_json(self.result_file)
+        if type(result.get("step")) is not int:
+            raise damaged(self.result_file, "it has no step")
+        needed = {"weights"}
+        if "mean_return" in result:
+            needed |= {"capped", "mean_max_q", "discounted_return"}
+        if lost := needed - result.keys():
+            raise damaged(self.result_file, f"it has no {min(lost)}")
+        return result
 
     def failure(self) -> str | None:
         return self.failure_file.read_text("utf-8").strip() if self.failure_file.exists() else None
@@ -91,17 +120,41 @@ class SeedFolder:
             raise FolderInUseError(
                 f"another process is writing {self.path}. Wait for it to end, or stop it."
             ) from None
+        except OSError as error:
+            raise UsageError(
+                f"cannot write to {self.path}: {error.strerror}. Copy the run to a folder that "
+                "takes writes, and go on there."
+            ) from None
         try:
             yield
         finally:
             lock.release()
 
-    @staticmethod
-    def _parsed(file: Path, text: bytes) -> Any:
-        try:
-            return json.loads(text)
-        except ValueError as error:
-            raise damaged(file, error) from None
+    def _saved_settings(self) -> Settings | None:
+        """Those that the last checkpoint was made with, or else the model."""
+        steps = self.checkpoints.steps()
+        if steps and "settings" in (facts := self.checkpoints.facts(steps[-1])):
+            return settings_from(facts)
+        return saved_settings(self.model_file) if self.model_file.exists() else None
+
+
+@contextlib.contextmanager
+def new_run(run: Path, seeds: Sequence[Settings]) -> Generator[list[SeedFolder]]:
+    """A folder for each seed. They go again if the run is refused before it has done any work."""
+    check_is_free(run)
+    new_levels = [level for level in (run, *run.parents) if not os.access(level, os.F_OK)]
+    folders: list[SeedFolder] = []
+    try:
+        folders.extend(SeedFolder.create(run, settings) for settings in seeds)
+        yield folders
+    except UsageError:
+        if not any(folder.model_file.exists() or folder.checkpoints.steps() for folder in folders):
+            for folder in folders:
+                shutil.rmtree(folder.path)
+            with contextlib.suppress(OSError):  # something else is in it by now
+                for level in new_levels:
+                    level.rmdir()
+        raise
 
 
 def seed_folders(path: Path) -> list[SeedFolder]:
@@ -121,8 +174,13 @@ def is_seed_folder(path: Path) -> bool:
 
 def check_is_free(run: Path, for_study: bool = False) -> None:
     """A study may go on in a study's folder. Nothing else may start where results are."""
-    holds_study = any(run.glob(STUDY_FILE)) and not for_study
-    if holds_study or run.is_file() or _seeds_in(run) or any(run.glob("metrics.jsonl")):
+    try:
+        holds_study = any(run.glob(STUDY_FILE)) and not for_study
+        holds_run = _seeds_in(run) or any(run.glob("metrics.jsonl"))
+        is_taken = holds_study or holds_run or run.is_file()
+    except OSError as error:
+        raise UsageError(f"cannot write to {run}: {error.strerror}. Choose another.") from None
+    if is_taken:
         raise _taken(run)
 
 

@@ -1,5 +1,6 @@
 """A model file: weights, input scaling, spaces, settings and versions. Nothing in it is code."""
 
+import dataclasses
 import functools
 from dataclasses import dataclass
 from importlib import metadata
@@ -9,13 +10,15 @@ from typing import Any
 import jax
 import numpy as np
 
-from dqv.config import Config, checked
 from dqv.envs.space_json import from_json, to_json
 from dqv.envs.spaces import Spaces
 from dqv.errors import UsageError
-from dqv.networks import Model, build_model
-from dqv.runs.files import read_arrays, write_arrays
+from dqv.networks import Model, outline_model
+from dqv.runs import migrations
+from dqv.runs.files import read_arrays, read_facts, write_arrays
 from dqv.runs.trees import named_leaves
+from dqv.settings import Config, Origin, Settings
+from dqv.settings.parsing import checked
 
 _KIND = "dqv model"
 
@@ -25,16 +28,20 @@ class Trained:
     """A model with all that it takes to use it."""
 
     model: Model
-    config: Config
+    settings: Settings
     spaces: Spaces
     step: int
     score: float | None = None  # of the evaluation that made it the best
+
+    @property
+    def config(self) -> Config:
+        return self.settings.config
 
 
 def save_model(path: Path, trained: Trained) -> None:
     spaces = trained.spaces
     facts = {
-        "settings": trained.config.to_dict(),
+        **settings_facts(trained.settings),
         "observation_space": to_json(spaces.observation),
         "action_space": to_json(spaces.action),
         "masked": spaces.layout.masked,
@@ -48,22 +55,41 @@ def save_model(path: Path, trained: Trained) -> None:
 
 def load_model(path: Path, torso: Any = None) -> Trained:
     arrays, facts = read_arrays(path, _KIND)
-    config = Config(**checked(facts["settings"]))
+    settings = _settings_of_model(facts)
+    config = settings.config
     observation, action = from_json(facts["observation_space"]), from_json(facts["action_space"])
     spaces = Spaces(observation, action, facts["masked"])
-    template = build_model(spaces.layout, config, torso)
+    template = outline_model(spaces.layout, config, torso)
     shapes = {name: np.shape(leaf) for name, leaf in named_leaves(template).items()}
+    if facts["format"] == 1:
+        arrays = migrations.model_arrays(arrays, shapes)
     if shapes != {name: array.shape for name, array in arrays.items()}:
         raise UsageError(
             f"the weights in {path} do not fit this torso. Pass the one that the agent was "
             f"trained with, {config.torso}."
         )
     model = jax.tree.structure(template).unflatten(arrays[name] for name in shapes)
-    return Trained(model, config, spaces, facts["step"], facts["score"])
+    return Trained(model, settings, spaces, facts["step"], facts["score"])
 
 
 def saved_score(path: Path) -> float | None:
     return read_arrays(path, _KIND)[1]["score"]
+
+
+def saved_settings(path: Path) -> Settings:
+    return _settings_of_model(read_facts(path, _KIND))
+
+
+def settings_facts(settings: Settings) -> dict[str, Any]:
+    return {"settings": settings.config.to_dict(), "origin": dataclasses.asdict(settings.origin)}
+
+
+def settings_from(facts: dict[str, Any]) -> Settings:
+    return Settings(Config(**checked(facts["settings"])), Origin.from_dict(facts["origin"]))
+
+
+def _settings_of_model(facts: dict[str, Any]) -> Settings:
+    return settings_from(migrations.model_facts(facts) if facts["format"] == 1 else facts)
 
 
 @functools.cache

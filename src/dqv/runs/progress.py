@@ -1,5 +1,6 @@
 """Progress on standard error: live bars on a terminal, plain lines elsewhere."""
 
+import contextlib
 import datetime
 import sys
 import time
@@ -33,7 +34,8 @@ class Progress:
 
     def __exit__(self, *_: object) -> None:
         if not self._bars.disable:
-            self._bars.stop()
+            with contextlib.suppress(OSError):
+                self._bars.stop()
 
     def show(self, label: str, step: int, total: int, status: str, always: bool = False) -> None:
         status = f"{step:,}/{total:,}  {status}"
@@ -45,7 +47,8 @@ class Progress:
             now = time.monotonic()
             if always or now - self._printed_at.setdefault(label, now) >= _SECONDS_BETWEEN_LINES:
                 self._printed_at[label] = now
-                sys.stderr.write(f"{label}  {status}\n")
+                with contextlib.suppress(OSError):  # a closed terminal must not end the run
+                    sys.stderr.write(f"{label}  {status}\n")
 
 
 def status_text(episode_return: float | None, speed: float, seconds_left: float) -> str:

@@ -1,49 +1,68 @@
 """Writes one seed's folder as it trains."""
 
 import contextlib
-import json
 import os
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from typing import Any
 
-from dqv.config import Config
-from dqv.runs.checkpoint import Checkpoints
+from dqv.errors import TrainingError, UsageError
+from dqv.runs import metrics_file
 from dqv.runs.dashboards import Dashboard, open_dashboards
-from dqv.runs.files import PARTIAL
+from dqv.runs.files import PARTIAL, write_atomically
 from dqv.runs.folder import SeedFolder
 from dqv.runs.model_file import Trained, save_model, saved_score
+from dqv.settings import Settings
+
+
+class WriteError(TrainingError):
+    pass
 
 
 class Recorder:
-    def __init__(self, folder: SeedFolder) -> None:
-        self.folder = folder
-        self.checkpoints = Checkpoints(folder.checkpoint_folder)
-        self.checkpoint_step: int | None = None
-        self.metrics_bytes = 0  # up to the last row that an unbroken run would also have
+    def __init__(self, folder: SeedFolder, checkpoint_step: int | None = None) -> None:
+        """This reads all that it will need, so that damage is refused before anything changes."""
+        self.folder, self.checkpoints = folder, folder.checkpoints
+        self.checkpoint_step = checkpoint_step
+        self._best = saved_score(folder.best_file) if folder.best_file.exists() else None
+        self._kept_rows: list[metrics_file.Row] | None = []
+        if checkpoint_step is not None:
+            logged_step = self.checkpoints.facts(checkpoint_step)["logged_step"]
+            self._kept_rows = [row for row in folder.metrics() if row["step"] <= logged_step]
+        self._metrics_bytes = 0  # up to the last row that an unbroken run would also have
         self._dashboards: list[Dashboard] = []
 
+    def check_is_current(self) -> None:
+        if max(self.checkpoints.steps(), default=0) > (self.checkpoint_step or 0):
+            raise UsageError(
+                f"another process has trained {self.folder.path} further. Take it up with "
+                "Agent.resume."
+            )
+
     @contextlib.contextmanager
-    def recording(self, config: Config, step: int) -> Generator[None]:
+    def recording(self, settings: Settings, step: int) -> Generator[None]:
         """Wind the folder back to `step`, and keep its logs open."""
         folder = self.folder
-        for stale in folder.result_file, folder.failure_file, *folder.path.glob(f".*{PARTIAL}"):
-            stale.unlink(missing_ok=True)
-        folder.update_config(config)
-        self.checkpoints.keep_only(self.checkpoint_step)
-        self._best = saved_score(folder.best_file) if folder.best_file.exists() else None
         with contextlib.ExitStack() as stack:
-            self._metrics = stack.enter_context(folder.metrics_file.open("ab", buffering=0))
-            self.metrics_bytes = min(self.metrics_bytes, self._metrics.tell())
-            self._metrics.truncate(self.metrics_bytes)
-            self._dashboards = open_dashboards(folder.path, config, step)
+            self._dashboards = open_dashboards(folder.path, settings.config, step)
             for dashboard in self._dashboards:
                 stack.callback(dashboard.close)
+            folder.update_settings(settings)
+            if self._kept_rows is not None:
+                text = metrics_file.encoded(self._kept_rows)
+                write_atomically(folder.metrics_file, text)
+                self._kept_rows, self._metrics_bytes = None, len(text)
+            for stale in folder.result_file, folder.failure_file, *folder.path.glob(f".*{PARTIAL}"):
+                stale.unlink(missing_ok=True)
+            self.checkpoints.keep_only(self.checkpoint_step)
+            self._metrics = stack.enter_context(folder.metrics_file.open("ab", buffering=0))
+            self._metrics.truncate(min(self._metrics_bytes, self._metrics.tell()))
             yield
 
-    def log(self, row: dict[str, Any], provisional: bool = False) -> None:
+    def log(self, row: metrics_file.Row, provisional: bool = False) -> None:
         """A provisional row closes a run between two regular ones, and goes if the run goes on."""
-        written = self._metrics.write(json.dumps(row).encode() + b"\n")
-        self.metrics_bytes += 0 if provisional else written
+        written = self._metrics.write(metrics_file.encoded([row]))
+        if not provisional:
+            self._metrics_bytes += written
         for dashboard in self._dashboards:
             dashboard.log(row)
 
@@ -54,7 +73,7 @@ class Recorder:
 
     def checkpoint(self, step: int, tree: Any, position: tuple[int, ...], facts: Any) -> None:
         os.fsync(self._metrics.fileno())
-        self.checkpoints.save(step, tree, position, {**facts, "metrics_bytes": self.metrics_bytes})
+        self.checkpoints.save(step, tree, position, facts)
 
     def commit(self, step: int | None) -> None:
         """Make the checkpoint at `step` the only one."""
@@ -62,16 +81,27 @@ class Recorder:
         self.checkpoints.keep_only(step)
 
 
-def resume_steps(folders: dict[int, SeedFolder]) -> dict[int, int | None]:
+@contextlib.contextmanager
+def writing(step: int) -> Generator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise WriteError(
+            f"cannot write the run at step {step:,}: {error.strerror}. The last checkpoint is "
+            "kept; mend the cause, then resume."
+        ) from error
+
+
+def resume_steps(seeds: Sequence[int], folders: Sequence[SeedFolder]) -> list[int | None]:
     """For each seed, its last checkpoint that the seeds mapped with it also reached."""
-    stores = {seed: Checkpoints(folder.checkpoint_folder) for seed, folder in folders.items()}
+    stores = {seed: folder.checkpoints for seed, folder in zip(seeds, folders, strict=True)}
     steps = {seed: store.steps() for seed, store in stores.items()}
 
     def is_complete(seed: int, step: int) -> bool:
         partners = set(stores[seed].facts(step)["seeds"]) & set(steps)
         return all(max(steps[partner], default=-1) >= step for partner in partners)
 
-    return {
-        seed: next((step for step in reversed(steps[seed]) if is_complete(seed, step)), None)
-        for seed in folders
-    }
+    return [
+        next((step for step in reversed(steps[seed]) if is_complete(seed, step)), None)
+        for seed in seeds
+    ]

@@ -1,10 +1,13 @@
-"""Ctrl-C and SIGTERM as a request to save and stop."""
+"""A signal that would end the process, as a request to save and stop first."""
 
 import contextlib
 import signal
 import threading
 from collections.abc import Generator
 from types import FrameType
+
+from dqv.errors import TrainingError
+from dqv.signals import STOP_SIGNALS
 
 
 @contextlib.contextmanager
@@ -22,15 +25,26 @@ def stop_requests() -> Generator[threading.Event]:
         stop.set()
 
     may_listen = threading.current_thread() is threading.main_thread()
-    numbers = (signal.SIGINT, signal.SIGTERM) if may_listen else ()
-    before = {number: signal.signal(number, request) for number in numbers}
+    numbers = filter(_would_end_the_run, STOP_SIGNALS) if may_listen else ()
+    before = {int(number): signal.signal(number, request) for number in numbers}
     try:
         yield stop
-    except (EOFError, ConnectionError):
-        if not received:  # otherwise the signal also ended the environments' worker processes
+    except (EOFError, ConnectionError, TrainingError):
+        if not received:  # otherwise the signal also ended the environments' processes
             raise
     finally:
         for number, handler in before.items():
             signal.signal(number, handler)
     if received:
-        raise KeyboardInterrupt if received[0] == signal.SIGINT else SystemExit(128 + received[0])
+        number = received[0]
+        if callable(before[number]):
+            signal.raise_signal(number)
+        raise KeyboardInterrupt if number == signal.SIGINT else SystemExit(128 + number)
+
+
+def _would_end_the_run(number: signal.Signals) -> bool:
+    """An ignored signal stays so, as under nohup. The rarer ones may have been put to other use."""
+    handler = signal.getsignal(number)
+    if callable(handler):
+        return number in (signal.SIGINT, signal.SIGTERM)
+    return handler == signal.SIG_DFL

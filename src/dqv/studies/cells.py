@@ -13,13 +13,17 @@ from typing import Any
 
 import xxhash
 
-from dqv.config import Config
 from dqv.envs import corridor
 from dqv.envs.registry import find_source
 from dqv.envs.source import Source
 from dqv.errors import UsageError
-from dqv.plan import Plan, make_plan
+from dqv.rules import RULES
+from dqv.runs import migrations
 from dqv.runs.folder import SeedFolder
+from dqv.runs.plan import Plan, make_plan
+from dqv.settings import Config
+from dqv.settings.schema import INCIDENTAL
+from dqv.studies.jobs import was_lost
 from dqv.studies.study_file import CONTROL, Study
 
 
@@ -51,8 +55,7 @@ def make_cells(study: Study, out: Path) -> list[Cell]:
             _check_task(study.task, plan.config)
         except UsageError as error:
             raise UsageError(f"{label} on {env}: {error}") from None
-        name = f"{_slug(label)}-{_fingerprint(plan, study.task, label)}"
-        cells.append(Cell(label, point, plan, out / _slug(plan.config.env) / name))
+        cells.append(Cell(label, point, plan, _folder(out, plan, study, label, point)))
     return list({cell.folder: cell for cell in cells}.values())
 
 
@@ -72,7 +75,7 @@ def _score(folder: SeedFolder) -> float:
     """NaN while the run is still to come."""
     if result := folder.result():
         return result["mean_return"] if "mean_return" in result else -result["squared_error"]
-    return -math.inf if folder.failure() else math.nan
+    return -math.inf if folder.failure() and not was_lost(folder) else math.nan
 
 
 def _training_return(cell: Cell, seeds: list[int]) -> float:
@@ -105,20 +108,24 @@ def _check_task(task: str, config: Config) -> None:
         )
 
 
-def _fingerprint(plan: Plan, task: str, label: str) -> str:
-    """Changes with any setting, and with the text of a user's rule, so no result is reused."""
-    # Without the defaults, a setting that a later release adds leaves the name alone.
+def _folder(out: Path, plan: Plan, study: Study, label: str, point: dict[str, Any]) -> Path:
+    """Its name changes with any setting that changes results, and with a user's rule's text."""
     defaults = Config().to_dict()
-    settings = {
-        key: value for key, value in plan.config.to_dict().items() if value != defaults[key]
-    }
-    rule = (
-        inspect.getsource(plan.rule)
-        if ":" in plan.config.rule and inspect.isfunction(plan.rule)
-        else ""
-    )
-    text = json.dumps([task, label, settings, rule], sort_keys=True)
-    return xxhash.xxh3_64_hexdigest(text.encode())[:10]
+    is_own_function = plan.config.rule not in RULES and inspect.isfunction(plan.rule)
+    rule_text = inspect.getsource(plan.rule) if is_own_function else ""
+
+    def named_by(settings: dict[str, Any]) -> Path:
+        # Without the defaults, a setting that a later release adds leaves the name alone.
+        others = {name: value for name, value in settings.items() if value != defaults[name]}
+        text = json.dumps([study.task, label, others, rule_text], sort_keys=True)
+        fingerprint = xxhash.xxh3_64_hexdigest(text.encode())[:10]
+        return out / _slug(plan.config.env) / f"{_slug(label)}-{fingerprint}"
+
+    if (format_1 := named_by(migrations.fingerprinted_settings(plan.config))).exists():
+        return format_1
+    # A grid may compare incidental settings by speed, and a policy evaluation's result is its log.
+    ignored = set(INCIDENTAL) - point.keys() if study.task == CONTROL else ()
+    return named_by({name: x for name, x in plan.config.to_dict().items() if name not in ignored})
 
 
 def _slug(text: str) -> str:

@@ -6,8 +6,9 @@ import functools
 
 import jax
 
-from dqv import backend
-from dqv.plan import Plan
+from dqv import machine
+from dqv.runs.memory import needs
+from dqv.runs.plan import Plan
 from dqv.studies.cells import Cell
 from dqv.studies.study_file import CONTROL, Study
 from dqv.training.step import Algorithm
@@ -23,7 +24,7 @@ _STEP_SECONDS = {"atari": 5.5e-4, "minatar": 1e-5, "host": 1e-4, "compiled": 3e-
 
 
 def memory_bytes(plan: Plan, seeds: int) -> int:
-    return _PROCESS_BYTES + seeds * plan.replay_bytes
+    return _PROCESS_BYTES + seeds * needs(plan).total
 
 
 def dry_run(study: Study, cells: list[Cell], workers: int | None) -> str:
@@ -43,8 +44,8 @@ def dry_run(study: Study, cells: list[Cell], workers: int | None) -> str:
         runs += count
         total_seconds += count * seconds
         total_disk += count * disk
-    workers = workers or backend.usable_cores()
-    checkpoint = max(cell.plan.replay_bytes for cell in cells)
+    workers = workers or machine.usable_cores()
+    checkpoint = max(needs(cell.plan).replay for cell in cells)
     return "\n".join(
         [
             *lines,
@@ -75,8 +76,8 @@ def _kept_bytes(plan: Plan, study: Study) -> int:
     metrics = _METRICS_ROW_BYTES * config.total_timesteps // config.log_interval
     if study.task != CONTROL:
         return metrics
-    model = 4 * plan.new_model().weight_count
-    return metrics + 2 * model + study.keep_replay * (plan.replay_bytes + 4 * model)
+    model = 4 * plan.outline().weight_count
+    return metrics + 2 * model + study.keep_replay * (needs(plan).replay + 4 * model)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -97,7 +98,7 @@ def _reduced(plan: Plan) -> _Shape:
 @functools.cache
 def _update_flops(shape: _Shape) -> float:
     algorithm: Algorithm = shape.plan.algorithm
-    state = jax.eval_shape(algorithm.initial_state, shape.plan.new_model(), 0)
+    state = jax.eval_shape(algorithm.initial_state, shape.plan.outline(), 0)
     batch = jax.eval_shape(algorithm.replay.sample, state.replay, jax.random.key(0), 1.0).batch
     lowered = jax.jit(algorithm.learner.update).lower(
         state.model, state.frozen, state.optimizer, batch, 1.0, 1.0

@@ -1,28 +1,34 @@
 """A job: some seeds of one cell, as plain data that any process can carry out."""
 
-import os
 import shutil
 import sys
 import time
 import traceback
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
+from dqv import process
+from dqv.envs.registry import find_source
 from dqv.errors import TrainingError, UsageError
-from dqv.launch import run_seeds
-from dqv.plan import make_plan
 from dqv.runs.files import write_atomically
 from dqv.runs.folder import FolderInUseError, SeedFolder
+from dqv.runs.launch import run_seeds
+from dqv.runs.plan import find_eval_source, plan_for
+from dqv.runs.recorder import WriteError
+from dqv.settings import Settings
+from dqv.studies import code_record
 from dqv.studies.policy_evaluation import evaluate_policy
 from dqv.studies.study_file import CONTROL
+
+ATTEMPTS = 6  # at a job whose worker is lost; each goes on from the checkpoint
+_LOST = "its process was lost"
 
 
 @dataclass(frozen=True)
 class Job:
     title: str
     task: str
-    settings: dict[str, Any]
+    settings: Settings
     seeds: tuple[int, ...]
     folder: Path
     keep_replay: bool
@@ -39,17 +45,26 @@ class Job:
     def tidy(self) -> None:
         for folder in self.folders:
             if folder.result_file.exists() and not self.keep_replay:
-                shutil.rmtree(folder.checkpoint_folder, ignore_errors=True)
+                shutil.rmtree(folder.checkpoints.folder, ignore_errors=True)
 
     def record_failure(self, cause: str) -> None:
         for folder in self.folders:
             if folder.path.exists() and not folder.result_file.exists():
                 write_atomically(folder.failure_file, cause.encode(), b"\n")
 
+    def give_up(self, cause: object) -> str:
+        """After its last worker was lost, which says nothing about its settings."""
+        self.record_failure(problem := f"{_LOST} ({cause})")
+        return problem
 
-def prepare_worker(threads: int, working_directory: str) -> None:
+
+def was_lost(folder: SeedFolder) -> bool:
+    return (folder.failure() or "").startswith(_LOST)
+
+
+def prepare_worker(cores: int, working_directory: str, use_gpu: bool = True) -> None:
     """Call this before JAX starts. Runs side by side are fastest with their own share of cores."""
-    os.environ["PJRT_NPROC"] = str(threads)
+    process.take_over(cores, use_gpu)
     if working_directory not in sys.path:
         sys.path.append(working_directory)
 
@@ -60,7 +75,10 @@ def run_job(job: Job, patience: float = 0) -> str | None:
     `patience` is how many seconds to wait for a lock that a lost worker may still hold.
     """
     try:
-        started, plan = time.monotonic(), make_plan(None, job.settings)
+        started, config = time.monotonic(), job.settings.config
+        source = find_source(config.env, config.env_kwargs)
+        plan = plan_for(job.settings, source, find_eval_source(config.eval_env, source))
+        code_record.write_record(plan, job.folder)
         plans, folders = [], []
         for seed, folder in zip(job.seeds, job.folders, strict=True):
             if not folder.result_file.exists():
@@ -68,16 +86,16 @@ def run_job(job: Job, patience: float = 0) -> str | None:
                 folders.append(
                     folder
                     if folder.path.exists()
-                    else SeedFolder.create(job.folder, plans[-1].config)
+                    else SeedFolder.create(job.folder, plans[-1].settings)
                 )
         if job.task != CONTROL:
             evaluate_policy(plans, folders)
         elif plans:
             run_seeds(plans, folders, None, False, started, patience)
         job.tidy()
-    except (FolderInUseError, TrainingError) as error:
+    except (FolderInUseError, WriteError) as error:
         return str(error)  # the folder is someone else's, or its disk takes no writes
-    except UsageError as error:
+    except (UsageError, TrainingError) as error:
         job.record_failure(str(error))
         return str(error)
     except Exception as error:

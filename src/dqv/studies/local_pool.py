@@ -10,9 +10,9 @@ import threading
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from dqv import backend
+from dqv import backend, machine
 from dqv.runs.stopping import stop_requests
-from dqv.studies.jobs import Job, prepare_worker, run_job
+from dqv.studies.jobs import ATTEMPTS, Job, prepare_worker, run_job
 
 _CORES_TO_FEED_A_GPU = 4
 
@@ -29,7 +29,7 @@ class _Worker:
 
 
 def default_workers(jobs: Sequence[Job]) -> int:
-    cores = backend.usable_cores()
+    cores = machine.usable_cores()
     if backend.on_cpu():
         return cores
     return 1 if all(job.compiled for job in jobs) else max(1, cores // _CORES_TO_FEED_A_GPU)
@@ -42,9 +42,10 @@ def run_locally(jobs: Sequence[Job], workers: int | None) -> Iterator[tuple[Job,
     # Compiled runs always get one thread, so that their results do not depend on their company.
     side_by_side = max(1, min(workers, budget // largest))
     threads = (
-        1 if any(job.compiled for job in jobs) else max(1, backend.usable_cores() // side_by_side)
+        1 if any(job.compiled for job in jobs) else max(1, machine.usable_cores() // side_by_side)
     )
     waiting, idle, busy = collections.deque(jobs), list[_Worker](), dict[_Worker, Job]()
+    losses = collections.Counter[str]()
 
     def has_room() -> bool:
         taken = sum(job.memory for job in busy.values())
@@ -56,7 +57,8 @@ def run_locally(jobs: Sequence[Job], workers: int | None) -> Iterator[tuple[Job,
                 while waiting and has_room():
                     worker = idle.pop() if idle else _Worker(threads)
                     busy[worker] = waiting.popleft()
-                    worker.pipe.send(busy[worker])
+                    with contextlib.suppress(ConnectionError):  # found below, as a lost worker
+                        worker.pipe.send(busy[worker])
                 ready = multiprocessing.connection.wait([worker.pipe for worker in busy], 0.2)
                 for worker in [worker for worker in busy if worker.pipe in ready]:
                     job = busy.pop(worker)
@@ -67,8 +69,11 @@ def run_locally(jobs: Sequence[Job], workers: int | None) -> Iterator[tuple[Job,
                         worker.process.join()
                         if stop.is_set():
                             continue
-                        problem = f"its process died with the code {worker.process.exitcode}"
-                        job.record_failure(problem)
+                        losses[job.title] += 1
+                        if losses[job.title] < ATTEMPTS:
+                            waiting.append(job)
+                            continue
+                        problem = job.give_up(f"exit code {worker.process.exitcode}")
                     yield job, problem
         finally:
             for worker in *idle, *busy:

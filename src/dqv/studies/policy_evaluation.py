@@ -5,7 +5,6 @@ It uses the agents' own learner and heads. A step is one minibatch of pairs (s, 
 
 import dataclasses
 import functools
-import json
 import time
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -15,13 +14,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from dqv.config import Config
 from dqv.envs import corridor
 from dqv.networks import Model
-from dqv.plan import Plan
 from dqv.randomness import Purpose, fast_key_for
+from dqv.runs import metrics_file
 from dqv.runs.files import write_atomically, write_json
 from dqv.runs.folder import SeedFolder
+from dqv.runs.plan import Plan
+from dqv.settings import Config
 from dqv.training.learner import Learner
 from dqv.types import Array, Batch, Estimates, Observation, Targets
 
@@ -55,9 +55,7 @@ def evaluate_policy(plans: Sequence[Plan], folders: Sequence[SeedFolder]) -> Non
             "weights": model.weight_count,
             "squared_error": errors[-1],
         }
-        write_atomically(
-            folder.metrics_file, "".join(f"{json.dumps(row)}\n" for row in rows).encode()
-        )
+        write_atomically(folder.metrics_file, metrics_file.encoded(rows))
         folder.failure_file.unlink(missing_ok=True)
         write_json(folder.result_file, result)
 

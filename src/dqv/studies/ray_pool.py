@@ -4,12 +4,14 @@ import importlib.util
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
+from unittest import mock
 
 from dqv.errors import UsageError
-from dqv.studies.jobs import Job, prepare_worker, run_job
+from dqv.studies.jobs import ATTEMPTS, Job, prepare_worker, run_job
 
-_RETRIES = 5  # after a lost worker or node; each goes on from the checkpoint
 _LOCK_PATIENCE = 300
+_USAGE_REPORTS = "RAY_USAGE_STATS_ENABLED"
 
 
 def check_installed() -> None:
@@ -20,37 +22,44 @@ def check_installed() -> None:
 def run_on_ray(
     jobs: Sequence[Job], address: str, cpus: int, gpus: float
 ) -> Iterator[tuple[Job, str | None]]:
-    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     import ray
 
     connects = not ray.is_initialized()
     try:
         if connects:
-            ray.init(address, logging_level="error")
+            with mock.patch.dict(os.environ, {_USAGE_REPORTS: os.environ.get(_USAGE_REPORTS, "0")}):
+                ray.init(address, logging_level="error")
     except (ConnectionError, ValueError) as error:
         raise UsageError(f"cannot reach Ray at {address}: {error} Check `ray status`.") from None
     try:
-        task = ray.remote(num_cpus=cpus, num_gpus=gpus, max_retries=_RETRIES)(_run)
-        here = str(Path.cwd())
-        pending = {
-            task.options(memory=0 if gpus else job.memory).remote(job, cpus, here): job
-            for job in jobs
-        }
+        # Given any retries, Ray would retry a task that runs out of memory without end.
+        task = ray.remote(num_cpus=cpus, num_gpus=gpus, max_retries=0)(_run)
+        pending: dict[Any, tuple[Job, int]] = {}
+
+        def submit(job: Job, attempt: int) -> None:
+            sized = task.options(memory=0 if gpus else job.memory)
+            pending[sized.remote(job, cpus, gpus > 0, str(Path.cwd()))] = job, attempt
+
+        for job in jobs:
+            submit(job, 1)
         while pending:
             (done,), _ = ray.wait(list(pending))
-            job = pending.pop(done)
+            job, attempt = pending.pop(done)
             try:
                 problem = ray.get(done)
             except ray.exceptions.RayError as error:
-                job.record_failure(problem := f"Ray gave it up: {error}")
+                if attempt < ATTEMPTS:
+                    submit(job, attempt + 1)
+                    continue
+                problem = job.give_up(error)
             yield job, problem
     finally:
         if connects:
             ray.shutdown()
 
 
-def _run(job: Job, cpus: int, working_directory: str) -> str | None:
+def _run(job: Job, cpus: int, use_gpu: bool, working_directory: str) -> str | None:
     if not job.folder.parent.exists():
         return f"this node cannot see {job.folder.parent}. Put the study on shared storage."
-    prepare_worker(cpus, working_directory)
+    prepare_worker(cpus, working_directory, use_gpu)  # Ray hides no GPU from a task that has none
     return run_job(job, _LOCK_PATIENCE)

@@ -8,11 +8,13 @@ from pathlib import Path
 
 from dqv import backend
 from dqv.errors import UsageError
-from dqv.runs.files import FORMAT, write_json
-from dqv.runs.folder import STUDY_FILE, check_is_free
-from dqv.studies import ray_pool
+from dqv.runs.folder import check_is_free
+from dqv.runs.launch import seeds_per_call
+from dqv.runs.memory import seeds_that_fit
+from dqv.studies import code_record, ray_pool
 from dqv.studies.cells import Cell, best_cells, make_cells
 from dqv.studies.estimate import memory_bytes
+from dqv.studies.index import check_is_same_study, write_index
 from dqv.studies.jobs import Job
 from dqv.studies.local_pool import run_locally
 from dqv.studies.study_file import CONTROL, Study, read_study
@@ -52,7 +54,7 @@ def study(
         ray_pool.check_installed()
     else:
         for cell in cells:
-            cell.plan.seeds_that_fit()
+            seeds_that_fit(cell.plan)
     on_gpu = gpus_per_run > 0 if ray else not backend.on_cpu()
 
     def pool(jobs: Sequence[Job]) -> Iterator[tuple[Job, str | None]]:
@@ -69,13 +71,13 @@ def study(
     _make_folders(folder, cells)
     chosen: list[Cell] | None = cells
     if design.tuning_seeds:
-        _write_index(folder, design, cells, best_cells(cells, design.tuning_seeds) or [])
+        write_index(folder, design, cells, best_cells(cells, design.tuning_seeds) or [])
         run_phase(cells, design.tuning_seeds)
         chosen = best_cells(cells, design.tuning_seeds)
     if chosen is None:
         summary.awaits_tuning = True
     else:
-        _write_index(folder, design, cells, chosen)
+        write_index(folder, design, cells, chosen)
         run_phase(chosen, design.seeds)
     return summary
 
@@ -87,7 +89,11 @@ def open_study(
     default = Path("runs", "-".join(filter(None, [Path(name).stem, size])))
     folder = (default if out is None else Path(out)).expanduser().absolute()
     check_is_free(folder, for_study=True)
-    return design, make_cells(design, folder), folder
+    cells = make_cells(design, folder)
+    check_is_same_study(folder, design, cells)
+    for cell in cells:
+        code_record.check_unchanged(cell.plan, cell.folder)
+    return design, cells, folder
 
 
 def _run(jobs: list[Job], pool: Pool, summary: Summary, shown: bool) -> None:
@@ -115,13 +121,13 @@ def _run(jobs: list[Job], pool: Pool, summary: Summary, shown: bool) -> None:
 def _jobs(design: Study, cell: Cell, seeds: list[int], on_gpu: bool) -> Iterator[Job]:
     plan, config = cell.plan, cell.plan.config
     # A policy evaluation takes a moment, so its seeds stay together.
-    width = plan.seeds_per_call(on_gpu, len(seeds)) if design.task == CONTROL else len(seeds)
+    width = seeds_per_call(plan, on_gpu, len(seeds)) if design.task == CONTROL else len(seeds)
     for first in range(0, len(seeds), width):
         some = tuple(seeds[first : first + width])
         yield Job(
             title=f"{cell.title} on {config.env}, seed {' '.join(map(str, some))}",
             task=design.task,
-            settings=config.to_dict(),
+            settings=plan.settings,
             seeds=some,
             folder=cell.folder,
             keep_replay=design.keep_replay,
@@ -133,29 +139,11 @@ def _jobs(design: Study, cell: Cell, seeds: list[int], on_gpu: bool) -> Iterator
 def _make_folders(out: Path, cells: list[Cell]) -> None:
     try:
         for cell in cells:
-            cell.folder.parent.mkdir(parents=True, exist_ok=True)
+            cell.folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise UsageError(
             f"cannot write to {out}: {error.strerror}. Choose another folder."
         ) from None
-
-
-def _write_index(out: Path, design: Study, cells: list[Cell], chosen: list[Cell]) -> None:
-    """Tells a report which folders make up the study as it is now. Older ones stay on disk."""
-    reported = {cell.folder for cell in chosen}
-    entries = [
-        {
-            "label": cell.label,
-            "point": cell.point,
-            "folder": cell.folder.relative_to(out).as_posix(),
-            "env": cell.plan.config.env,
-            "seeds": design.seeds if cell.folder in reported else [],
-            "tuning_seeds": design.tuning_seeds,
-        }
-        for cell in cells
-    ]
-    facts = {key: getattr(design, key) for key in ("name", "description", "baseline", "targets")}
-    write_json(out / STUDY_FILE, {"format": FORMAT, **facts, "cells": entries})
 
 
 def _parse_shard(shard: str | None) -> slice:

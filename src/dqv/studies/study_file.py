@@ -7,9 +7,10 @@ from importlib import resources
 from pathlib import Path
 from typing import Any
 
-from dqv import presets
-from dqv.config import as_list, canonical_key, checked, checked_seeds, read_toml
 from dqv.errors import UsageError, unknown
+from dqv.settings import presets
+from dqv.settings.file import read_toml
+from dqv.settings.parsing import as_list, canonical_key, checked, checked_seeds
 
 Settings = dict[str, Any]
 CONTROL, POLICY_EVALUATION = TASKS = "control", "policy-evaluation"

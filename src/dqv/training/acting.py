@@ -11,7 +11,7 @@ Stack = tuple[Array, ...]  # parts of the shape (environments, stack, ...), olde
 
 
 def empty_stack(layout: Layout, num_envs: int, size: int) -> Stack:
-    return tuple(jnp.zeros((num_envs, size, *part.shape), part.dtype) for part in layout.parts)
+    return tuple(jnp.zeros((num_envs, size, *part.shape), part.dtype) for part in layout.arrays)
 
 
 def push(stack: Stack, parts: tuple[Array, ...], begins: Array) -> Stack:

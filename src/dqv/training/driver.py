@@ -23,7 +23,8 @@ class Driver(abc.ABC):
     def advance(self, vector_steps: int) -> None:
         """Step every environment this many times, and learn."""
 
-    def restart_episodes(self) -> None:  # noqa: B027
+    @abc.abstractmethod
+    def restart_episodes(self) -> None:
         """Begin anew in environments that someone else may have stepped."""
 
     def close(self) -> None:  # noqa: B027
@@ -41,7 +42,7 @@ class Driver(abc.ABC):
         tally = jax.tree.map(lambda x: x.copy(), jax.device_get(self.state.tally))
         if not self.mapped:
             return [tally]
-        return [Tally(*fields) for fields in zip(*tally, strict=True)]
+        return [self._on_host(tally, member) for member in range(len(tally.updates))]
 
     def clear_tallies(self) -> None:
         self.state = self.state._replace(tally=self.state.tally.cleared())

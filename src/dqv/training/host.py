@@ -64,7 +64,7 @@ class HostDriver(Driver):
                     self._absorb_queue()
                 timestep = self._env.receive()
                 self.step += config.num_envs
-                self._queue.append(pack((self.step, actor.action, timestep)))
+                self._queue.append(pack((self.step, actor.action, actor.greedy, timestep)))
                 actor = self._act(actor.stack, timestep.observation, timestep.begins)
         finally:
             self._absorb_queue()
@@ -72,21 +72,22 @@ class HostDriver(Driver):
 
     def restart_episodes(self) -> None:
         self._actor = None
+        self._actor = self._begin()
 
     def close(self) -> None:
         self._env.close()
 
     def _begin(self) -> Actor:
         observation = self._env.reset(host_seed(self._seed, Purpose.RESET, self.step))
-        step = np.int32(self.step)
-        self._packed_state = self._programs.begin(self._packed_state, observation, step)
+        self._packed_state = self._programs.begin(self._packed_state, observation)
         begins = np.ones(self.algorithm.config.num_envs, bool)
         return self._act(self.algorithm.empty_stack(), observation, begins)
 
     def _act(self, stack: Any, observation: Observation, begins: np.ndarray) -> Actor:
         sight = self._programs.sight.pack_on_host((observation, begins, self.step))
-        pushed, action = self._programs.act(self._packed_state, stack, sight)
-        return Actor(stack if pushed is None else pushed, np.asarray(action))
+        pushed, choice = self._programs.act(self._packed_state, stack, sight)
+        action, *greedy = np.asarray(choice)
+        return Actor(stack if pushed is None else pushed, action, greedy[0] if greedy else None)
 
     def _absorb_queue(self) -> None:
         if not self._queue:
@@ -107,12 +108,14 @@ class _Programs:
         def batch(dtype: str, *shape: int) -> Any:
             return jax.ShapeDtypeStruct((algorithm.config.num_envs, *shape), dtype)
 
-        parts = tuple(batch(part.dtype, *part.shape) for part in layout.parts)
+        parts = tuple(batch(part.dtype, *part.shape) for part in layout.arrays)
         frame = Observation(parts, batch("bool", layout.num_actions) if layout.masked else None)
         step, flags = np.int32(0), batch("bool")
         timestep = TimeStep(frame, batch("float32"), flags, flags, flags, frame)
         self.sight = Packing((frame, flags, step))
-        self.experience = Packing((step, batch("int32"), timestep))
+        self.experience = Packing(
+            (step, batch("int32"), flags if algorithm.config.watkins_cut else None, timestep)
+        )
         self.state = Packing(jax.eval_shape(algorithm.initial_state, model, np.uint32(0)))
 
         options = algorithm.compiler_options(model.weight_count)
@@ -122,22 +125,23 @@ class _Programs:
         self.act = jit(self._act)
         self.absorb = jit(self._absorb, donate_argnums=0)
 
-    def _begin(self, packed: Packed, observation: Observation, step: Array) -> Packed:
-        return self.state.pack(self._algorithm.begin(self.state.unpack(packed), observation, step))
+    def _begin(self, packed: Packed, observation: Observation) -> Packed:
+        return self.state.pack(self._algorithm.begin(self.state.unpack(packed), observation))
 
     def _act(self, packed: Packed, stack: Any, sight: Packed) -> tuple[Any, Array]:
         state, algorithm = self.state.unpack(packed), self._algorithm
         model = lax.optimization_barrier(state.model)  # or unpacking slows the products down
         actor = algorithm.act(model, state.seed, stack, *self.sight.unpack(sight))
-        return actor.stack if algorithm.config.frame_stack > 1 else None, actor.action
+        choice = jax.numpy.stack(jax.tree.leaves((actor.action, actor.greedy)))
+        return actor.stack if algorithm.config.frame_stack > 1 else None, choice
 
     def _absorb(self, packed: Packed, queue: Packed) -> Packed:
-        def entry(index: Array | int) -> tuple[Array, Array, TimeStep]:
+        def entry(index: Array | int) -> tuple[Array, Array, Any, TimeStep]:
             return self.experience.unpack([x[index] for x in queue])
 
         def absorb_one(index: Array, state: State) -> State:
-            step, action, timestep = entry(index)
-            return self._algorithm.absorb(state, action, timestep, step)
+            step, action, greedy, timestep = entry(index)
+            return self._algorithm.absorb(state, action, greedy, timestep, step)
 
         # A short queue is filled up with copies of its last entry.
         length = (entry(-1)[0] - entry(0)[0]) // self._algorithm.config.num_envs + 1

@@ -11,10 +11,12 @@ import numpy as np
 import optax
 from jax import lax
 
-from dqv.config import Config
+from dqv import backend
 from dqv.errors import UsageError
 from dqv.networks import Model
 from dqv.networks.heads import Head, Separate, Single
+from dqv.networks.model import scale_outputs
+from dqv.settings import Config
 from dqv.training.acting import legal_only
 from dqv.types import Array, Batch, Estimates, Rule, Targets, Transition, Values
 
@@ -45,8 +47,7 @@ class Learner:
     ) -> tuple[Array, Report]:
         """The sum of Q's loss, V's loss and the rule's penalty, as a function of `head`."""
         before, after = model.inputs(batch.s_tm1.parts), model.inputs(batch.s_t.parts)
-        unit = model.scaling.value_unit
-        transition = batch.transition._replace(r_t=batch.transition.r_t / unit)
+        unit, transition = model.scaling.value_unit, batch.transition
 
         def estimates(tm1: Values, t: Values) -> Estimates:
             q_tm1, q_t = legal_only(tm1.q, batch.s_tm1.mask), legal_only(t.q, batch.s_t.mask)
@@ -78,9 +79,10 @@ class Learner:
         weights: Array | float,
         rate_fraction: Array | float,
     ) -> tuple[Model, Any, Report]:
-        gradient, report = jax.grad(self.loss, has_aux=True)(
-            model.head, model, frozen, batch, weights
-        )
+        with backend.arithmetic(model.precision):
+            gradient, report = jax.grad(self.loss, has_aux=True)(
+                model.head, model, frozen, batch, weights
+            )
         direction, optimizer_state = self.optimizer.update(self._clipped(gradient), optimizer_state)
         head = jax.tree.map(
             lambda weight, change, rate: weight - rate * rate_fraction * change,
@@ -89,6 +91,16 @@ class Learner:
             self._rates(model.head),
         )
         return Model(head, model.scaling, model.precision), optimizer_state, report
+
+    def rescaled(self, optimizer_state: Any, ratio: Array) -> Any:
+        """The optimiser's moments, had rewards and outputs always been `ratio` times as large."""
+        if not hasattr(optimizer_state, "mu"):
+            return optimizer_state
+        # A hidden layer's gradient is an error times an output weight, so it grows by both.
+        return optimizer_state._replace(
+            mu=scale_outputs(optimizer_state.mu, ratio, others=ratio**2),
+            nu=scale_outputs(optimizer_state.nu, ratio**2, others=ratio**4),
+        )
 
     def _clipped(self, gradient: Head) -> Any:
         if not self.config.max_grad_norm:

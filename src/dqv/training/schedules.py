@@ -2,7 +2,7 @@
 
 import jax.numpy as jnp
 
-from dqv.config import Config
+from dqv.settings import Config
 from dqv.types import Array
 
 
@@ -24,6 +24,11 @@ def learning_rate_fraction(config: Config, step: Array) -> Array | float:
 def rounds_due(config: Config, step: Array) -> Array:
     """The number of the last round of updates at or before `step`; none falls in the warm-up."""
     return jnp.maximum(step, config.learning_starts) // config.train_freq
+
+
+def has_learned(config: Config, step: Array) -> Array:
+    """Whether an update comes before the action that is chosen at `step`."""
+    return rounds_due(config, step - config.num_envs) > config.learning_starts // config.train_freq
 
 
 def _linear(config: Config, step: Array, first: float, final: float, steps: int) -> Array:

@@ -15,22 +15,23 @@ import optax
 from jax import lax
 
 from dqv.backend import compiler_options, on_cpu
-from dqv.config import Config
 from dqv.networks import Model
 from dqv.networks.heads import Head
 from dqv.networks.model import scale_outputs
 from dqv.networks.resolution import seen_layout, shrunk
-from dqv.networks.scaling import Scaling
 from dqv.randomness import Purpose, fast_key_for
 from dqv.replay import Replay, ReplayState
+from dqv.settings import Config
 from dqv.training import acting, schedules
 from dqv.training.learner import Learner, check_rule
+from dqv.training.statistics import REVISION_INTERVAL, Statistics
 from dqv.training.tally import Tally
 from dqv.types import Array, HostOrDevice, Layout, Observation, Rule, TimeStep
 
 T = TypeVar("T")
 
 _USES_OF_INPUT = 32
+_LARGEST_GROWTH = 10  # of output weights at a revision
 
 
 class State(NamedTuple):
@@ -38,7 +39,7 @@ class State(NamedTuple):
     seed: Array
     frozen: Head
     optimizer: Any
-    statistics: Scaling  # follows every step; the model adopts it at each refresh
+    statistics: Statistics
     replay: ReplayState
     tally: Tally
 
@@ -46,6 +47,7 @@ class State(NamedTuple):
 class Actor(NamedTuple):
     stack: acting.Stack
     action: HostOrDevice  # chosen, and not yet taken
+    greedy: HostOrDevice  # None unless windows stop at exploration
 
 
 class Algorithm:
@@ -66,7 +68,9 @@ class Algorithm:
     def initial_state(self, model: Model, seed: Array) -> State:
         optimizer = self.learner.optimizer.init(model.head)
         tally = Tally.empty(self.config.num_envs)
-        return State(model, seed, model.head, optimizer, model.scaling, self.replay.empty(), tally)
+        tally = tally._replace(largest_reward=jnp.float32(model.scaling.value_unit))
+        statistics = Statistics.empty(model.scaling)
+        return State(model, seed, model.head, optimizer, statistics, self.replay.empty(), tally)
 
     def empty_stack(self) -> acting.Stack:
         return acting.empty_stack(self.layout, self.config.num_envs, self.config.frame_stack)
@@ -83,24 +87,45 @@ class Algorithm:
         stack = acting.push(stack, observation.parts, begins)
         draws = acting.exploration_draws(seed, step, len(begins), self.config.exploration_repeat)
         epsilon = schedules.epsilon(self.config, step)
-        return Actor(stack, acting.choose(model(stack).q, observation.mask, epsilon, draws))
+        q = model(stack).q
+        action = acting.choose(q, observation.mask, epsilon, draws)
+        if not self.config.watkins_cut:
+            return Actor(stack, action, None)
+        is_best = action == acting.legal_only(q, observation.mask).argmax(axis=1)
+        return Actor(stack, action, is_best & schedules.has_learned(self.config, step))
 
-    def begin(self, state: State, observation: Observation, step: Array) -> State:
+    def begin(self, state: State, observation: Observation) -> State:
         """Start an episode in every environment, cutting those that are open."""
         no = jnp.zeros(self.config.num_envs, bool)
         reset = TimeStep(observation, no.astype(jnp.float32), no, no, ~no, observation)
-        replay = self.replay.add(state.replay, no.astype(jnp.int32), self._for_learning(reset))
-        return state._replace(replay=replay, tally=state.tally.after_step(reset, step))
-
-    def absorb(self, state: State, action: Array, timestep: TimeStep, step: Array) -> State:
-        """Store the transitions that bring the count to `step`, and do the updates now due."""
-        tally = state.tally.after_step(timestep, step)
-        timestep = self._for_learning(timestep)
-        state = state._replace(
-            statistics=state.statistics.updated(timestep.observation.parts, timestep.reward),
-            replay=self.replay.add(state.replay, action, timestep),
-            tally=tally,
+        greedy = no if self.config.watkins_cut else None
+        replay = self.replay.add(
+            state.replay, no.astype(jnp.int32), self._for_learning(reset), greedy
         )
+        return state._replace(replay=replay, tally=state.tally.restarted())
+
+    def absorb(
+        self, state: State, action: Array, greedy: Any, timestep: TimeStep, step: Array
+    ) -> State:
+        """Store the transitions that bring the count to `step`, and do the updates now due."""
+        tally = state.tally
+        if timestep.flaw is not None:  # from the first one on, nothing more is stored
+            tally = tally.after_flaw(timestep.flaw, step)
+            blank = jax.tree.map(jnp.zeros_like, timestep)._replace(
+                idle=jnp.ones_like(timestep.idle)
+            )
+            timestep = jax.tree.map(functools.partial(jnp.where, tally.is_flawed), blank, timestep)
+        tally = tally.after_step(timestep)
+        timestep = self._for_learning(timestep)
+        statistics = state.statistics.observed(
+            timestep.observation.parts, timestep.reward, state.model.scaling
+        )
+        if timestep.flaw is not None:
+            statistics = jax.tree.map(
+                functools.partial(jnp.where, tally.is_flawed), state.statistics, statistics
+            )
+        replay = self.replay.add(state.replay, action, timestep, greedy)
+        state = state._replace(statistics=statistics, replay=replay, tally=tally)
         done = schedules.rounds_due(self.config, step - self.config.num_envs)
         due = schedules.rounds_due(self.config, step)
         return lax.fori_loop(done + 1, due + 1, self._round, state)
@@ -125,7 +150,9 @@ class Algorithm:
             return (step - 1) // interval - (step - 1 - config.train_freq) // interval
 
         refreshes = jnp.where(first, 0, passed(config.target_update_interval))
-        state = _when(first | (refreshes > 0), functools.partial(self._refresh, refreshes), state)
+        state = _when(refreshes > 0, functools.partial(self._refresh, refreshes), state)
+        if jax.tree.leaves(state.statistics):
+            state = _when(first | (passed(REVISION_INTERVAL) > 0), self._revise, state, True)
         if self.replay.rerank_interval:
             due = first | (passed(self.replay.rerank_interval) > 0)
             priorities = _when(due, self.replay.priorities.rerank, state.replay.priorities, True)
@@ -134,7 +161,8 @@ class Algorithm:
 
     def _update(self, step: Array, _: Array, state: State) -> State:
         key = fast_key_for(state.seed, Purpose.SAMPLING, state.tally.updates)
-        sample = self.replay.sample(state.replay, key, schedules.priority_beta(self.config, step))
+        beta = schedules.priority_beta(self.config, step)
+        sample = self.replay.sample(state.replay, key, beta, state.model.scaling.rewards)
         fraction = schedules.learning_rate_fraction(self.config, step)
         model, optimizer, report = self.learner.update(
             state.model, state.frozen, state.optimizer, sample.batch, sample.weights, fraction
@@ -143,23 +171,31 @@ class Algorithm:
             model=model,
             optimizer=optimizer,
             replay=self.replay.reprioritize(state.replay, sample.slots, report.td_errors),
-            tally=state.tally.after_update(report, jnp.sqrt(state.statistics.reward_square), step),
+            tally=state.tally.after_update(report, step),
         )
 
     def _refresh(self, refreshes: Array, state: State) -> State:
-        """Move the frozen copy, and adopt the newest statistics without changing any value."""
-        head = state.model.head
         moved = 1 - (1 - self.config.tau) ** refreshes.astype(jnp.float32)
-        frozen = optax.incremental_update(head, state.frozen, moved)
-        if self.config.normalize_rewards:
-            # Outputs from before the first reward have no unit yet, so there is nothing to keep.
-            old = state.model.scaling
-            ratio = jnp.where(old.reward_count > 0, old.value_unit / state.statistics.value_unit, 1)
-            head, frozen = scale_outputs(head, ratio), scale_outputs(frozen, ratio)
         return state._replace(
-            model=Model(head, state.statistics, state.model.precision),
-            frozen=frozen,
+            frozen=optax.incremental_update(state.model.head, state.frozen, moved),
             tally=state.tally._replace(refreshes=state.tally.refreshes + jnp.uint32(refreshes)),
+        )
+
+    def _revise(self, state: State) -> State:
+        """Bring the scaling up to date. A new unit of value changes no value."""
+        head, frozen, optimizer = state.model.head, state.frozen, state.optimizer
+        old = state.model.scaling
+        statistics, new = state.statistics.revised(old, self.config.buffer_size)
+        if old.reward is not None:
+            ratio = old.value_unit / new.value_unit
+            # Before the first reward there are no values to keep. After the unit collapses they
+            # are stale, and keeping them would take weights too large to learn away.
+            ratio = jnp.where((old.reward.limit > 0) & (ratio <= _LARGEST_GROWTH), ratio, 1)
+            head, frozen = scale_outputs(head, ratio), scale_outputs(frozen, ratio)
+            optimizer = self.learner.rescaled(optimizer, ratio)
+        model = Model(head, new, state.model.precision)
+        return state._replace(
+            model=model, frozen=frozen, optimizer=optimizer, statistics=statistics
         )
 
 

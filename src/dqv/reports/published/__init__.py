@@ -2,7 +2,7 @@
 
 - atari-57-random-human.csv: random and human no-op scores, from Wang et al. 2016 and DQN Zoo.
 - dqv-paper-table-1.csv: Table 1 of Sabatelli, Louppe, Geurts and Wiering, as printed.
-- minatar-daley.csv: means after 5M steps, from Daley et al. 2025 (arXiv 2507.09523).
+- minatar-daley.csv: means at 5M steps of runs that last 10M, from Daley et al. 2025 (arXiv 2507.09523).
 """
 
 import csv
@@ -10,13 +10,14 @@ import functools
 import re
 from importlib import resources
 
-from dqv.config import Config
+from dqv.settings import Config
 
 HUMAN_SOURCE = "the 57-game table of Wang et al. 2016"
 SCORE_SOURCES = (
     "Published Atari scores are from Table 1 of the DQV family paper, without sticky actions. It "
     "quotes its DQN and DDQN columns from papers with other protocols, and its 1000131 on Crazy "
-    "Climber looks like a typing error. MinAtar scores are from Daley et al. 2025, after 5M steps."
+    "Climber looks like a typing error. MinAtar scores are from Daley et al. 2025, at 5M "
+    "steps of their 10M."
 )
 _PUBLISHED_AS = {
     ("dqn", "single", "uniform"): "dqn",

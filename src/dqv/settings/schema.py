@@ -1,17 +1,8 @@
-"""Every setting, with its meaning and its checks. One name serves keyword, TOML key and flag."""
+"""Every setting, with its meaning and its limits. One name serves keyword, TOML key and flag."""
 
 import dataclasses
-import json
-import math
-import numbers
-import re
-import tomllib
-from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
-
-from dqv.errors import UsageError, unknown
 
 MAX_STEPS = 1_000_000_000  # counters are 32-bit, and a cut episode takes an extra replay slot
 MAX_SEED = 2**32 - 1
@@ -61,11 +52,14 @@ class Config:
     branch_after: int = _setting(0, "the block that feeds V in a branched network; 0 is the last")
     rescale_gradient: bool = _setting(False, "scale a dueling torso's gradient by 1/sqrt(2)")
     precision: str = _setting(
-        "float32", "arithmetic of the hidden layers", choices=("float32", "bfloat16")
+        "float32",
+        "arithmetic of the hidden layers",
+        choices=("float32", "tensorfloat32", "bfloat16"),
     )
 
     gamma: float = _setting(0.99, "the discount", high=1)
     n_steps: int = _setting(1, "rewards summed in a target", 1, 1_000)
+    watkins_cut: bool = _setting(False, "end that sum before an action that was not greedy")
     loss: str = _setting("huber", "the loss on a TD error", choices=("huber", "squared"))
     optimizer: str = _setting("adam", "rmsprop is centred", choices=("adam", "rmsprop", "sgd"))
     optimizer_eps: float = _setting(1e-8, "the optimiser's epsilon", above=True)
@@ -133,124 +127,16 @@ class Config:
 
 
 SETTINGS = {field.name: field for field in dataclasses.fields(Config)}
-# Older runs' files lack these. A new setting goes here, with a default that changes nothing.
-ADDED_SETTINGS = ("exploration_repeat", "eval_env")
 
-_UNCOMPILED = [
-    name
-    for name in SETTINGS
-    if name in ("agent", "preset", "seed", "total_timesteps", "max_seconds", "log_interval")
-    or name.startswith(("env", "eval_", "final_eval", "checkpoint_", "tensorboard", "wandb"))
-]
+# These change neither what is learned nor how it scores.
+INCIDENTAL = (
+    *("log_interval", "checkpoint_interval", "checkpoint_seconds"),
+    *("async_envs", "mapped_seeds", "tensorboard", "wandb_project"),
+)
+EVALUATION = "eval_interval", "eval_episodes", "final_eval_episodes", "eval_eps", "eval_max_steps"
+LENGTH = "total_timesteps", "max_seconds"
 
-# Other libraries' names for settings
-INSTEAD = {
-    "exploration_fraction": "Give exploration_steps, a number of steps.",
-    "policy_kwargs": "Give hidden_sizes and torso.",
-    "tensorboard_log": "Give tensorboard=true; the logs go in the run's folder.",
-    "n_envs": "Give num_envs.",
-    "lr": "Give learning_rate.",
-}
-
-
-def checked(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """The settings under their own names and types, or an error for the first bad one."""
-    result = {}
-    for given, value in settings.items():
-        name = canonical_key(given)
-        if name not in SETTINGS:
-            hint = INSTEAD.get(name, "`dqv train --help` lists the settings.")
-            raise unknown("setting", given, () if name in INSTEAD else SETTINGS, hint)
-        if name in result:
-            raise UsageError(f"{name} is given twice. Keep one.")
-        result[name] = _convert(SETTINGS[name], value)
-    return result
-
-
-def canonical_key(key: str) -> str:
-    return key.strip().lower().replace("-", "_")
-
-
-def checked_seeds(seeds: Any) -> list[int]:
-    result = [_convert(SETTINGS["seed"], seed) for seed in as_list(seeds)]
-    if not result or len(set(result)) < len(result):
-        raise UsageError(f"seeds must list one or more different seeds, not {seeds!r}.")
-    return result
-
-
-def as_list(value: Any) -> list[Any]:
-    """A list from a sequence, a lone value, or text such as "64,64" or "[64, 64]"."""
-    if isinstance(value, str):
-        return re.findall(r"[^\s,\[\]()]+", value)
-    return list(value) if hasattr(value, "__iter__") else [value]
-
-
-def read_toml(path: str | Path) -> dict[str, Any]:
-    try:
-        return tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
-    except OSError as error:
-        raise UsageError(f"cannot read {path}: {error.strerror}.") from None
-    except UnicodeDecodeError:
-        raise UsageError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
-    except tomllib.TOMLDecodeError as error:
-        raise UsageError(
-            f'{path} is not valid TOML: {error}. Lines look like gamma = 0.99, agent = "dqn" '
-            "or layer_norm = true."
-        ) from None
-
-
-def _convert(field: dataclasses.Field, value: Any) -> Any:
-    name, kind = field.name, field.type
-    if kind in (int, float):
-        return _number(field, value, whole=kind is int)
-    if kind is bool:
-        if str(value).strip().lower() not in ("true", "false"):
-            raise UsageError(f"{name} must be true or false, not {value!r}.")
-        return str(value).strip().lower() == "true"
-    if kind is str:
-        return _text(field, value)
-    if kind == tuple[int, ...]:
-        if not (items := as_list(value)):
-            raise UsageError(f"{name} needs at least one number, such as [64, 64].")
-        return tuple(_number(field, item, whole=True) for item in items)
-    if not isinstance(value, Mapping):
-        raise UsageError(f"{name} must be a table of names and values, not {value!r}.")
-    if not _is_plain(dict(value)):
-        raise UsageError(
-            f"{name} can hold only what config.toml gives back unchanged: text, numbers, booleans, "
-            "lists, and tables with text keys. For other values, such as tuples, pass a function "
-            "that makes the environment."
-        )
-    return json.loads(json.dumps(dict(value)))
-
-
-def _is_plain(value: Any) -> bool:
-    if isinstance(value, dict):
-        return all(isinstance(key, str) and _is_plain(item) for key, item in value.items())
-    if isinstance(value, list):
-        return all(map(_is_plain, value))
-    return isinstance(value, str | int | float)
-
-
-def _text(field: dataclasses.Field, value: Any) -> str:
-    if not isinstance(value, str):
-        raise UsageError(f"{field.name} must be text, not {value!r}.")
-    text = value.strip()
-    if field.name in ("env", "eval_env", "wandb_project") or ":" in text:
-        return text
-    return text.lower().replace("_", "-")
-
-
-def _number(field: dataclasses.Field, value: Any, whole: bool) -> int | float:
-    low, high, above = (field.metadata[key] for key in ("low", "high", "above"))
-    try:
-        is_number = isinstance(value, str | numbers.Real) and not isinstance(value, bool)
-        number = float(value) if is_number else math.nan
-    except (ValueError, OverflowError):
-        number = math.nan
-    in_range = (low < number if above else low <= number) and number <= high
-    if not in_range or (whole and number % 1):
-        kind = "a whole number" if whole else "a number"
-        span = f"above {low} and at most {high:,}" if above else f"from {low} to {high:,}"
-        raise UsageError(f"{field.name} must be {kind} {span}, not {value!r}.")
-    return int(number) if whole else number
+_UNCOMPILED = (
+    *("agent", "preset", "seed", "env", "env_kwargs", "eval_env"),
+    *(*INCIDENTAL, *EVALUATION, *LENGTH),
+)

@@ -1,0 +1,135 @@
+"""What Gymnasium asks of reset() and step(), apart from the observation."""
+
+import math
+import reprlib
+import traceback
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from dqv.errors import ContractError, NotFiniteError
+
+LARGEST_REWARD = 1e30  # sums of many must stay within float32
+
+_RESET = "reset(*, seed=None, options=None) must return (observation, info)"
+_STEP = "step(action) must return (observation, reward, terminated, truncated, info)"
+_OLD_GYM = "Update an environment written for the old Gym, or wrap it with Shimmy."
+
+
+def checked_reset(reset: Callable[..., Any], **keywords: Any) -> tuple[Any, Any]:
+    try:
+        result = reset(**keywords)
+    except (TypeError, ValueError, AssertionError) as error:
+        if _is_of_the_call(error):
+            raise ContractError(f"the environment's {_RESET}, but: {error}. {_OLD_GYM}") from None
+        raise
+    if not (isinstance(result, tuple | list) and len(result) == 2 and _is_info(result[1])):
+        raise _misshapen(_RESET, result, 2)
+    return result[0], result[1]
+
+
+def checked_step(step: Callable[[Any], Any], action: Any) -> Sequence[Any]:
+    try:
+        result = step(action)
+    except (TypeError, ValueError, AssertionError) as error:
+        if _is_of_the_call(error):
+            raise ContractError(f"the environment's {_STEP}, but: {error}. {_OLD_GYM}") from None
+        raise
+    if not (isinstance(result, tuple | list) and len(result) == 5 and _is_info(result[4])):
+        raise _misshapen(_STEP, result, 5)
+    return result
+
+
+def checked_rewards(rewards: Any, count: int) -> np.ndarray:
+    array = _one_each("reward", rewards, count)
+    if not (allowed := np.abs(array) <= LARGEST_REWARD).all():
+        raise reward_refusal(array[~allowed][0])
+    return array.astype(np.float32)
+
+
+def reward_refusal(value: float) -> ContractError:
+    if math.isfinite(value):
+        return ContractError(
+            f"the environment gave a reward of {value:g}. Keep rewards within ±{LARGEST_REWARD:g}."
+        )
+    return NotFiniteError(f"the environment gave a reward of {value}. Give a finite number.")
+
+
+def checked_flags(name: str, flags: Any, count: int) -> np.ndarray:
+    if isinstance(flags, tuple) and all(type(flag) in (bool, np.bool_) for flag in flags):
+        return np.array(flags)  # the usual case, quickly
+    array = _one_each(name, flags, count)
+    if (neither := (array != 0) & (array != 1)).any():
+        raise ContractError(
+            f"the environment gave {array[neither][0]:g} as {name}. Give True or False."
+        )
+    return array == 1
+
+
+def checked_mask(mask: Any, shapes: Sequence[tuple[int, ...]], name: str) -> np.ndarray:
+    """`shapes` are those that it may have."""
+    try:
+        array = np.asarray(mask)
+    except ValueError:
+        array = np.asarray(None)
+    if array.shape not in shapes:
+        raise ContractError(
+            f"{name} must have one entry for each action, in the shape "
+            f"{' or '.join(map(str, shapes))}, but is {reprlib.repr(mask)}."
+        )
+    if array.dtype != bool and not ((array == 0) | (array == 1)).all():
+        raise ContractError(
+            f"{name} is {reprlib.repr(array.tolist())}. Give 1 for a legal action, else 0."
+        )
+    return array.astype(bool)
+
+
+def _one_each(name: str, values: Any, count: int) -> np.ndarray:
+    """A number for each environment."""
+    try:
+        array = np.asarray(values)
+        if array.dtype.kind == "O":  # such as fractions
+            array = np.array([value.__float__() for value in array])
+    except (AttributeError, ValueError, TypeError, OverflowError):
+        array = np.asarray(None)
+    if array.dtype.kind not in "biuf":
+        given = reprlib.repr(values[0] if count == 1 and isinstance(values, tuple) else values)
+        raise ContractError(f"the environment gave {given} as {name}. Give a single number.")
+    if array.shape != (count,):
+        raise ContractError(
+            f"step() must give one {name} for each environment, but for {count} of them it gave "
+            f"the shape {array.shape}. Give single numbers, not arrays."
+        )
+    return array.astype(float)
+
+
+def _is_info(info: Any) -> bool:
+    """A list of them is what the vector wrapper DictInfoToList gives."""
+    if isinstance(info, dict | Mapping):
+        return True
+    return isinstance(info, list) and bool(info) and all(isinstance(x, Mapping) for x in info)
+
+
+def _misshapen(rule: str, result: Any, length: int) -> ContractError:
+    if isinstance(result, tuple) and len(result) == length:
+        return ContractError(
+            f"the environment's {rule}, but its info was {reprlib.repr(result[-1])}. "
+            "Return a dict, which may be empty."
+        )
+    given = f"{len(result)} values" if isinstance(result, tuple) else reprlib.repr(result)
+    return ContractError(f"the environment's {rule}, but it returned {given}. {_OLD_GYM}")
+
+
+def _is_of_the_call(error: Exception) -> bool:
+    """Whether we, or one of Gymnasium's wrappers, could not call a method or take its result.
+
+    An error inside the user's own code keeps its traceback.
+    """
+    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+    module = frame.f_globals.get("__name__", "")
+    if module == "gymnasium.utils.passive_env_checker":
+        return True
+    is_wrapper = module == "gymnasium.core" or module.startswith("gymnasium.wrappers")
+    signs = "unpack", "unexpected keyword argument"
+    return (is_wrapper or module == __name__) and any(sign in str(error) for sign in signs)

@@ -1,0 +1,59 @@
+"""Gymnasium environments, stepped one after another in this process."""
+
+from collections.abc import Iterable, Sequence
+
+import gymnasium
+import numpy as np
+
+from dqv.envs import contract, masks
+from dqv.envs.spaces import Spaces
+from dqv.types import Observation, TimeStep
+
+
+class SerialEnvs:
+    """One that ends is reset in the same step."""
+
+    def __init__(self, envs: Sequence[gymnasium.Env], spaces: Spaces, owned: bool = True) -> None:
+        self.envs, self.spaces, self.num_envs, self._owned = envs, spaces, len(envs), owned
+        self._mask_methods = [masks.mask_method(env) for env in envs]
+        self._nobody = np.zeros(self.num_envs, bool)
+
+    def reset(self, seed: int) -> Observation:
+        return self._reset({index: seed + index for index in range(self.num_envs)})
+
+    def send(self, actions: np.ndarray) -> None:
+        self._actions = self.spaces.action_values(actions)
+
+    def receive(self) -> TimeStep:
+        results = [
+            contract.checked_step(env.step, action)
+            for env, action in zip(self.envs, self._actions, strict=True)
+        ]
+        observations, rewards, terminated, truncated, infos = zip(*results, strict=True)
+        reward = contract.checked_rewards(rewards, self.num_envs)
+        terminal = contract.checked_flags("terminated", terminated, self.num_envs)
+        last = terminal | contract.checked_flags("truncated", truncated, self.num_envs)
+        # Encoding copies, so it comes before a reset can overwrite the environment's arrays.
+        answers = map(masks.ask, self._mask_methods, last)
+        outcome = observation = self._observation(observations, infos, answers)
+        if last.any():
+            observation = outcome.with_rows(last, self._reset(dict.fromkeys(np.flatnonzero(last))))
+        return TimeStep(outcome, reward, terminal, last, self._nobody, observation)
+
+    def close(self) -> None:
+        if self._owned:
+            for env in self.envs:
+                env.close()
+
+    def _reset(self, seeds: dict) -> Observation:
+        results = [contract.checked_reset(self.envs[i].reset, seed=seeds[i]) for i in seeds]
+        observations, infos = zip(*results, strict=True)
+        return self._observation(
+            observations, infos, (masks.ask(self._mask_methods[i]) for i in seeds)
+        )
+
+    def _observation(
+        self, observations: Sequence, infos: Sequence, answers: Iterable
+    ) -> Observation:
+        values = self.spaces.read_each(observations)
+        return self.spaces.encode(values, masks.legal_by(infos, answers, self.spaces))

@@ -1,0 +1,139 @@
+"""From format 1 to today's. The rest of the code knows only the newest format."""
+
+import dataclasses
+import re
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import numpy as np
+
+from dqv.settings import Config, Origin, presets
+from dqv.settings.file import SettingsFile
+from dqv.settings.parsing import checked
+from dqv.settings.resolve import check_names, named_defaults
+from dqv.settings.schema import SETTINGS
+
+Arrays = dict[str, np.ndarray]
+
+# What format 1 may lack, with the values that its runs had in effect.
+_LATER_SETTINGS = {"exploration_repeat": 1, "eval_env": "", "watkins_cut": False}
+_CLIPPED_AT = 10.0  # standard deviations
+
+
+def settings_file(file: SettingsFile) -> SettingsFile:
+    """A run's config.toml had no origin. Unlike a user's own file, it spelled everything out."""
+    if file.origin is not None or len(file.values) < 0.75 * len(SETTINGS):
+        return file
+    values = _LATER_SETTINGS | file.values
+    return dataclasses.replace(file, values=values, origin=_guessed_origin(values))
+
+
+def model_facts(facts: dict[str, Any]) -> dict[str, Any]:
+    values = _LATER_SETTINGS | checked(facts["settings"])
+    return facts | {"settings": values, "origin": dataclasses.asdict(_guessed_origin(values))}
+
+
+def model_arrays(arrays: Arrays, names: Collection[str]) -> Arrays:
+    """`names` are today's, for this model."""
+    old = _popped(arrays, "scaling.")
+    scaling = {
+        "reward.unit": np.sqrt(old["reward_square"]),
+        "reward.limit": np.inf if old["reward_count"] else 0,
+    }
+    for part, mean, spread in _moments(old):
+        if mean.ndim > spread.ndim:  # an image, with its largest magnitude
+            scale, reach = (spread or 1) / 4, np.inf
+        else:
+            scale, reach = np.sqrt(spread + np.square(1e-5 * mean) + 1e-30), _CLIPPED_AT
+        fields = {
+            "background": mean,
+            "brightest": spread,
+            "centre": mean,
+            "centre_remainder": np.zeros_like(mean),
+            "scale": np.broadcast_to(scale, mean.shape),
+            "reach": reach,
+            "tail": np.full_like(mean, np.inf),
+        }
+        scaling |= {f"observation.{part}.{field}": value for field, value in fields.items()}
+    return arrays | _among(names, "scaling.", scaling)
+
+
+def checkpoint(
+    arrays: Arrays, facts: dict[str, Any], names: Collection[str], config: Config
+) -> tuple[Arrays, dict[str, Any]]:
+    """What format 1 did not have is left out, and so starts afresh."""
+    model_names = [name.removeprefix("state.model.") for name in names]
+    model = model_arrays(_popped(arrays, "state.model."), model_names)
+    arrays |= {f"state.model.{name}": array for name, array in model.items()}
+
+    old = _popped(arrays, "state.statistics.")
+    count, unit = old["reward_count"], np.sqrt(old["reward_square"])
+    largest = unit if count else 0
+    statistics = {
+        "reward.counted.count": count,
+        "reward.counted.norm": unit * np.sqrt(count),
+        "reward.counted.largest": largest,
+        "reward.records": np.full(3, largest),
+    }
+    for part, mean, spread in _moments(old):
+        if f"state.statistics.observation.{part}.brightest" in names:
+            fields = {"seen": old["count"], "mean": mean, "brightest": spread}
+            statistics |= {f"observation.{part}.{field}": x for field, x in fields.items()}
+    arrays |= _among(names, "state.statistics.", statistics)
+    arrays["state.tally.largest_reward"] = np.asarray(unit, np.float32)
+
+    if restarts := environment_changed(config):
+        _popped(arrays, "environments.")
+    shapes = {name: facts["shapes"][name] for name in facts["blocks"]}
+    shapes |= {name: list(np.shape(array)) for name, array in arrays.items()}
+    return arrays, facts | {"shapes": shapes, "is_partial": True, "restarts_episodes": restarts}
+
+
+def environment_changed(config: Config) -> bool:
+    """Seaquest was another program, with easier rules."""
+    return config.env == "MinAtar/Seaquest-v1"
+
+
+def fingerprinted_settings(config: Config) -> dict[str, Any]:
+    """A study's folders were named by all settings, the incidental ones too."""
+    return config.to_dict()
+
+
+def _guessed_origin(values: Mapping[str, Any]) -> Origin:
+    """A setting that has its default counts as derived, for the family that most of them fit."""
+    check_names(values)
+    named = {name: values[name] for name in ("agent", "preset") if name in values}
+    row = presets.AGENTS[named.get("agent", Config().agent)]
+    if values.get("replay", row["replay"]) != row["replay"]:
+        named["replay"] = values["replay"]
+
+    def at_default(family: str) -> dict[str, Any]:
+        defaults = named_defaults(named, family)
+        defaults["value_learning_rate"] = values.get("learning_rate")
+        return {name: value for name, value in values.items() if value == defaults[name]}
+
+    family = max(presets.PRESETS[named.get("preset", "fast")], key=lambda x: len(at_default(x)))
+    derived = at_default(family)
+    if "agent" not in values:
+        derived |= {name: values[name] for name in ("rule", "network", "replay") if name in values}
+    unnamed = [
+        name
+        for name in ("env", "eval_env", "rule", "torso")
+        if re.search(r"<|\.\.\.", values.get(name, ""))
+    ]
+    return Origin(family, derived, tuple(unnamed))
+
+
+def _popped(arrays: Arrays, prefix: str) -> Arrays:
+    names = [name for name in arrays if name.startswith(prefix)]
+    return {name.removeprefix(prefix): arrays.pop(name) for name in names}
+
+
+def _moments(scaling: Arrays) -> list[tuple[str, np.ndarray, np.ndarray]]:
+    parts = [name.split(".")[1] for name in scaling if name.endswith(".mean")]
+    return [(i, scaling[f"moments.{i}.mean"], scaling[f"moments.{i}.spread"]) for i in parts]
+
+
+def _among(names: Collection[str], prefix: str, values: Mapping[str, Any]) -> Arrays:
+    arrays = {prefix + name: np.asarray(value, np.float32) for name, value in values.items()}
+    return {name: array for name, array in arrays.items() if name in names}

@@ -1,0 +1,123 @@
+"""A plan: settings, environments and the user's own parts, checked before anything is written."""
+
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from dqv.envs.registry import bare_name, find_source
+from dqv.envs.source import Source
+from dqv.errors import UsageError
+from dqv.networks import Model, build_model, outline_model
+from dqv.runs.dashboards import check_installed
+from dqv.runs.parts import find_rule, part_name, pass_again, saved_env_kwargs
+from dqv.settings import Config, Settings
+from dqv.settings.file import SettingsFile
+from dqv.settings.parsing import checked
+from dqv.settings.resolve import Task, check_against, check_names, resolve
+from dqv.training.step import Algorithm, shared_algorithm
+from dqv.types import Rule
+
+
+@dataclass(frozen=True)
+class Plan:
+    settings: Settings
+    source: Source
+    rule: Rule
+    torso: Any = None  # the user's own
+    eval_source: Source | None = None  # where it is not `source`
+
+    @property
+    def config(self) -> Config:
+        return self.settings.config
+
+    @property
+    def algorithm(self) -> Algorithm:
+        return shared_algorithm(self.config.for_compiler(), self.source.spaces.layout, self.rule)
+
+    def with_settings(self, **values: Any) -> "Plan":
+        return dataclasses.replace(self, settings=self.settings.changed(**values))
+
+    def new_model(self) -> Model:
+        return build_model(self.source.spaces.layout, self.config, self.torso)
+
+    def outline(self) -> Model:
+        return outline_model(self.source.spaces.layout, self.config, self.torso)
+
+
+def make_plan(
+    env: Any, keywords: Mapping[str, Any], eval_env: Any = None, file: SettingsFile | None = None
+) -> Plan:
+    """A new run's. `keywords["rule"]` may be a function, and `"torso"` a module or its class."""
+    parts = {key: keywords[key] for key in ("rule", "torso") if callable(keywords.get(key))}
+    names = {key: part_name(part) for key, part in parts.items()}
+    given = checked({**keywords, **{key: name.text for key, name in names.items()}})
+    check_names(given)
+    file = file or SettingsFile({})
+
+    env = _environment("env", env, given, file)
+    in_file = file.values.get("env_kwargs", {})
+    if file.origin is not None:
+        in_file = saved_env_kwargs(file.values, env)
+    if in_file or file.values.get("env_kwargs"):
+        given.setdefault("env_kwargs", in_file)
+    source = find_source(env, given.get("env_kwargs", {}))
+
+    is_the_files = file.origin is None or bare_name(source.name) == bare_name(
+        file.values.get("env", source.name)
+    )
+    eval_env = _environment("eval_env", eval_env, given, file if is_the_files else SettingsFile({}))
+    eval_source = find_eval_source(eval_env, source)
+
+    unnamed = [key for key, name in names.items() if not name.identifies]
+    sources = {"env": source, "eval_env": eval_source}
+    unnamed += [key for key, found in sources.items() if found and not found.has_id]
+    task = _task(source, eval_source, is_the_files)
+    return plan_for(resolve(given, task, file, tuple(unnamed)), source, eval_source, **parts)
+
+
+def plan_for(
+    settings: Settings,
+    source: Source,
+    eval_source: Source | None = None,
+    rule: Rule | None = None,
+    torso: Any = None,
+) -> Plan:
+    """With settings that are resolved already."""
+    config = settings.config
+    check_against(config, _task(source, eval_source))
+    check_installed(config)
+    plan = Plan(settings, source, rule or find_rule(config.rule), torso, eval_source)
+    _ = plan.outline(), plan.algorithm  # they refuse a network or a rule that cannot work
+    return plan
+
+
+def find_eval_source(eval_env: Any, source: Source) -> Source | None:
+    if isinstance(eval_env, str) and not eval_env:
+        return None
+    eval_source = find_source(eval_env, {}).for_evaluation_only()
+    if source.shares_environments_with(eval_source):
+        raise UsageError("evaluating on env itself would break its episodes. Make a second one.")
+    source.spaces.check_matches(eval_source.spaces, "eval_env")
+    return eval_source
+
+
+def _environment(setting: str, argument: Any, given: Mapping[str, Any], file: SettingsFile) -> Any:
+    if argument is not None:
+        return argument
+    if setting in given:
+        return given[setting]
+    if file.origin is not None and setting in file.origin.unnamed:
+        raise pass_again(setting, file.values.get(setting, ""))
+    return file.values.get(setting, "")
+
+
+def _task(source: Source, eval_source: Source | None, is_the_files: bool = True) -> Task:
+    return Task(
+        name=source.name,
+        family=source.family,
+        eval_name=eval_source.name if eval_source else "",
+        time_limit=(eval_source or source).time_limit,
+        fixed_num_envs=source.fixed_num_envs,
+        is_the_files=is_the_files,
+    )
