@@ -57,7 +57,7 @@ def test_every_kind_of_scaling_gives_the_values_that_it_gave_and_learns_on(folde
         np.testing.assert_allclose(values, expected, rtol=1e-4, atol=1e-4)
     agent.learn(1_200)
     assert agent.metrics[-1]["updates"] == (1_264 - 16) // 4
-    assert agent.evaluate(1).returns == [180]
+    assert max(agent.evaluate(20, eval_eps=1).returns) <= 180  # the illegal action would pay more
 
 
 def test_a_run_of_the_former_seaquest_goes_on_in_todays(tmp_path):

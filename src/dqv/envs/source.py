@@ -16,6 +16,9 @@ from dqv.types import Array, Flaw, Observation, TimeStep
 class CompiledEnv(Protocol):
     """A batch of JAX environments, with a key each. One that ends resets in the same step."""
 
+    def __hash__(self) -> int:
+        return id(self)
+
     def reset(self, keys: Array) -> tuple[Any, Observation]: ...
 
     def step(self, states: Any, actions: Array, keys: Array) -> tuple[Any, TimeStep]: ...

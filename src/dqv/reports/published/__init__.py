@@ -2,7 +2,7 @@
 
 - atari-57-random-human.csv: random and human no-op scores, from Wang et al. 2016 and DQN Zoo.
 - dqv-paper-table-1.csv: Table 1 of Sabatelli, Louppe, Geurts and Wiering, as printed.
-- minatar-daley.csv: means at 5M steps of runs that last 10M, from Daley et al. 2025 (arXiv 2507.09523).
+- minatar-daley.csv: means at 5M of their 10M steps, from Daley et al. 2025 (arXiv 2507.09523).
 """
 
 import csv
