@@ -7,11 +7,15 @@ from pathlib import Path
 
 import pytest
 
+from dqv.settings.parsing import checked
+from dqv.settings.presets import AGENTS
+from dqv.settings.resolve import named_defaults
 from dqv.settings.schema import SETTINGS
 from dqv.studies.cells import make_cells
 from dqv.studies.study_file import read_study
 
 ROOT = Path(__file__).parents[1]
+FAMILIES = ["vector", "minatar", "atari", "image"]
 
 # In CI the test runs regardless, so that a missing package fails it.
 needs_stable_baselines3 = pytest.mark.skipif(
@@ -57,9 +61,29 @@ def test_the_tables_of_the_findings_follow_from_their_data():
     assert [table for table in tables if table not in page] == []
 
 
-def test_every_setting_is_documented():
+def documented_defaults():
     page = (ROOT / "docs/settings.md").read_text("utf-8")
-    assert [name for name in SETTINGS if f"`{name}`" not in page] == []
+    rows = [line.strip("|\n").split("|") for line in page.splitlines() if line.startswith("| `")]
+    return {name.strip("` "): [cell.strip() for cell in cells] for name, _, *cells in rows}
+
+
+def test_every_setting_is_documented():
+    assert documented_defaults().keys() == SETTINGS.keys()
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_documented_defaults_are_those_of_the_presets(family):
+    defaults, in_words = named_defaults({}, family), set()
+    for name, cells in documented_defaults().items():
+        cell = cells[FAMILIES.index(family)] if len(cells) > 1 else cells[0]
+        if cell.startswith("*"):
+            in_words.add(name)
+        elif name != "env_kwargs":
+            typed = re.sub(r"(?<=\d),(?=\d{3})", "", cell)
+            assert checked({name: typed}) == {name: defaults[name]}
+    of_the_agent = {name for row in AGENTS.values() for name in row} - {"max_grad_norm"}
+    of_others = {"value_learning_rate", "priority_alpha", "priority_beta", "eval_max_steps"}
+    assert in_words == of_the_agent | of_others
 
 
 @pytest.mark.parametrize(

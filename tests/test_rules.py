@@ -5,8 +5,8 @@ import rlax
 from hypothesis import given
 from hypothesis import strategies as st
 
+from dqv.core.types import Estimates, Transition
 from dqv.rules import RULES
-from dqv.types import Estimates, Transition
 
 STEP = Transition(a_tm1=jnp.int32(0), r_t=jnp.float32(1), discount_t=jnp.float32(0.5))
 ONLINE = Estimates(*map(jnp.array, ([1.0, 4.0], 2.0, [-1.0, 2.0], [7.0, 3.0], 6.0)))

@@ -165,7 +165,7 @@ def weights(model):
 
 
 def agent_weights(agent):
-    return weights(agent._current().trained.model)
+    return weights(agent._current.model)
 
 
 def without_timing(rows):
@@ -237,3 +237,10 @@ def cue_score(agent, shown=(0, 1)):
 
 def snapshot(folder):
     return {x: x.read_bytes() for x in Path(folder).rglob("*") if x.is_file() and x.name != ".lock"}
+
+
+def saved_run(env, eval_env=None, **settings):
+    from dqv.runs.folder import SeedFolder
+    from dqv.runs.plan import make_plan
+
+    return SeedFolder.create(Path("run"), make_plan(env, settings, eval_env).settings)

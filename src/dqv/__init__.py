@@ -3,16 +3,16 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from dqv.errors import TrainingError, UsageError
+from dqv.core.errors import TrainingError, UsageError
 
 if TYPE_CHECKING:
     from dqv.agent import Agent
     from dqv.analysis.evaluation import Evaluation
+    from dqv.core.types import Estimates, Targets, Transition
     from dqv.reports.page import report
     from dqv.reports.results import load_results
     from dqv.runs.launch import resume, train
     from dqv.studies.runner import study
-    from dqv.types import Estimates, Targets, Transition
 
 __all__ = [
     "Agent",
@@ -32,10 +32,10 @@ __all__ = [
 # Imported on first use, so that `import dqv` and `dqv --help` do not wait for JAX.
 _HOMES = {
     "Agent": "agent",
-    "Estimates": "types",
+    "Estimates": "core.types",
     "Evaluation": "analysis.evaluation",
-    "Targets": "types",
-    "Transition": "types",
+    "Targets": "core.types",
+    "Transition": "core.types",
     "load_results": "reports.results",
     "report": "reports.page",
     "resume": "runs.launch",

@@ -1,6 +1,7 @@
 """The Agent class: one seed, from Python."""
 
 import contextlib
+import dataclasses
 import time
 from pathlib import Path
 from typing import Any
@@ -8,19 +9,20 @@ from typing import Any
 import numpy as np
 
 from dqv.analysis.evaluation import Evaluation, evaluate, evaluation_config
+from dqv.core.errors import UsageError
 from dqv.envs.source import Source
-from dqv.errors import UsageError
-from dqv.policy import Policy
+from dqv.policy.predictor import Predictor
+from dqv.runs.checkpoint import resume_steps
 from dqv.runs.folder import SeedFolder, check_is_free, new_run, seed_folders
+from dqv.runs.footprint import seeds_that_fit
 from dqv.runs.group import Member
-from dqv.runs.memory import seeds_that_fit
+from dqv.runs.logbook import Callback
 from dqv.runs.model_file import Trained, load_model, save_model
 from dqv.runs.plan import Plan, make_plan
-from dqv.runs.progress import Progress
-from dqv.runs.recorder import Recorder, resume_steps
-from dqv.runs.saved import evaluation_source, plan_to_learn_on, saved_plan
-from dqv.runs.session import Audience, Callback, Session
-from dqv.runs.stopping import stop_requests
+from dqv.runs.playing import evaluation_source
+from dqv.runs.recorder import Recorder
+from dqv.runs.saved import plan_to_learn_on, saved_plan
+from dqv.runs.session import Session, attended
 from dqv.settings import Config
 from dqv.settings.parsing import checked
 from dqv.settings.schema import MAX_STEPS, SETTINGS
@@ -57,7 +59,7 @@ class Agent:
 
     def _set_up(self, trained: Trained, plan: Plan | None) -> None:
         self._plan, self._out = plan, None
-        self._policy: Policy | None = Policy(trained)
+        self._take(trained)
         self._session: Session | None = None
         self._explorer = np.random.default_rng(trained.config.seed)
         self.metrics: list[dict[str, Any]] = []
@@ -93,7 +95,7 @@ class Agent:
         plan = saved_plan(folder, env, eval_env, rule, torso)
         seeds_that_fit(plan)
         with folder.locked():
-            (step,) = resume_steps([plan.config.seed], [folder])
+            (step,) = resume_steps({plan.config.seed: folder.checkpoints})
             if step is None:
                 raise UsageError(f"{folder.path} has no checkpoint. Try Agent.load, or dqv.resume.")
             member = Member(plan, Recorder(folder, step))
@@ -113,23 +115,23 @@ class Agent:
     @property
     def config(self) -> Config:
         """Every resolved setting."""
-        return self._current().config
+        return self._current.config
 
     @property
     def num_timesteps(self) -> int:
-        return self._current().trained.step
+        return self._current.step
 
     @property
     def weight_count(self) -> int:
-        return self._current().trained.model.weight_count
+        return self._current.model.weight_count
 
     @property
     def observation_space(self) -> Any:
-        return self._current().spaces.observation
+        return self._current.spaces.observation
 
     @property
     def action_space(self) -> Any:
-        return self._current().spaces.action
+        return self._current.spaces.action
 
     def learn(
         self,
@@ -144,36 +146,25 @@ class Agent:
         started = time.monotonic()
         if self._plan is None:
             raise UsageError("this agent has no environment. Load it with Agent.load(path, env).")
-        if callback is not None and not callable(callback):
-            raise UsageError("callback must be a function that takes a dict of metrics.")
         if total_timesteps is not None:
             done = self._session.driver.step if self._session else 0
             more = checked({"total_timesteps": total_timesteps})["total_timesteps"]
             if done + more > MAX_STEPS:
                 raise UsageError(f"a run has at most {MAX_STEPS:,} steps. Ask for fewer.")
             self._plan = self._plan.with_settings(total_timesteps=done + more)
-
-        def observe(row: dict[str, Any]) -> bool | None:
-            self.metrics.append(row)
-            self._policy = None  # so that a callback predicts with, or saves, the present weights
-            return callback(row) if callback else None
-
         with contextlib.ExitStack() as stack:
-            stop = stack.enter_context(stop_requests())
-            session = self._session = self._session or self._new_session(self._plan, stack)
-            (member,) = session.members
+            stack.callback(self._drop_refused_session)
+            member = (
+                self._session.members[0] if self._session else self._new_member(self._plan, stack)
+            )
             member.plan = self._plan
-            if member.recorder:
-                stack.enter_context(member.recorder.folder.locked())
-                member.recorder.check_is_current()
-            progress = stack.enter_context(Progress(progress_bar))
+            folders = [member.recorder.folder] if member.recorder else []
+            audience = stack.enter_context(attended(folders, callback, progress_bar, started))
+            session = self._session = self._session or Session([member], [self._current.model])
             try:
-                session.train(Audience(stop, progress, observe, started))
+                session.train(dataclasses.replace(audience, callback=self._observing(callback)))
             finally:
-                self._policy = Policy(session.group.trained(member))
-                if member.failure and not session.driver.step:  # its folder goes again
-                    session.close()
-                    self._session = None
+                self._take(session.group.trained(member))
             if member.failure:
                 raise member.failure
         return self
@@ -192,21 +183,21 @@ class Agent:
         frames takes stacks, or single frames together with `episode_start` and the last `state`.
         """
         explorer = None if deterministic else self._explorer
-        return self._current().predict(observation, state, episode_start, action_masks, explorer)
+        return self._predictor.predict(observation, state, episode_start, action_masks, explorer)
 
     def q_values(self, observation: Any) -> np.ndarray:
         """Q for each action, in the units of the rewards that the agent learns from."""
-        return self._current().q_values(observation)
+        return self._predictor.q_values(observation)
 
     def state_value(self, observation: Any, action_masks: Any = None) -> np.ndarray:
         """V; for a network that has none, the highest Q of a legal action."""
-        return self._current().state_value(observation, action_masks)
+        return self._predictor.state_value(observation, action_masks)
 
     def evaluate(self, episodes: int = 30, env: Any = None, **settings: Any) -> Evaluation:
         """Play fresh episodes. `seed`, `eval_eps` and `eval_max_steps` may be given."""
-        trained = self._current().trained
-        config = evaluation_config(trained.config, episodes, settings)
-        return evaluate(self._source(env), trained.model, config)
+        trained, source = self._current, self._source(env)
+        config = evaluation_config(trained.settings, source, episodes, settings)
+        return evaluate(source, trained.model, config)
 
     def watch(
         self,
@@ -219,19 +210,17 @@ class Agent:
         """Film the agent into an MP4 or GIF file, and return its scores."""
         from dqv.analysis.video import record
 
-        trained = self._current().trained
-        config = evaluation_config(trained.config, episodes, settings)
+        trained, source = self._current, self._source(env)
+        config = evaluation_config(trained.settings, source, episodes, settings)
         path = Path(video).expanduser()
-        return record(
-            path, self._source(env), trained.model, config, config.eval_episodes, saliency
-        )
+        return record(path, source, trained.model, config, config.eval_episodes, saliency)
 
     def save(self, path: str | Path) -> None:
         """Write the model: enough to predict, not to resume. For that, give the agent `out`."""
         path = Path(path).expanduser()
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
-            save_model(path, self._current().trained)
+            save_model(path, self._current)
         except OSError as error:
             raise UsageError(
                 f"cannot write {path}: {error.strerror}. Choose another path."
@@ -243,24 +232,54 @@ class Agent:
             self._session.close()
         self._session = self._plan = None
 
-    def _current(self) -> Policy:
-        if self._policy is None:
-            assert self._session is not None
-            self._policy = Policy(self._session.group.trained(self._session.members[0]))
-        return self._policy
+    def _take(self, trained: Trained | None) -> None:
+        """None stands for the session's weights, which are then fetched if they are needed."""
+        self._trained = trained
+        self._ready_predictor: Predictor | None = None
 
-    def _new_session(self, plan: Plan, stack: contextlib.ExitStack) -> Session:
+    @property
+    def _current(self) -> Trained:
+        if self._trained is None:
+            assert self._session is not None
+            self._trained = self._session.group.trained(self._session.members[0])
+        return self._trained
+
+    @property
+    def _predictor(self) -> Predictor:
+        if self._ready_predictor is None:
+            trained = self._current
+            self._ready_predictor = Predictor(trained.model, trained.spaces, trained.config)
+        return self._ready_predictor
+
+    def _new_member(self, plan: Plan, stack: contextlib.ExitStack) -> Member:
         seeds_that_fit(plan)
-        recorder = None
-        if self._out is not None:
-            (folder,) = stack.enter_context(new_run(self._out, [plan.settings]))
-            recorder = Recorder(folder)
-        return Session([Member(plan, recorder)], [self._current().trained.model])
+        if self._out is None:
+            return Member(plan)
+        (folder,) = stack.enter_context(new_run(self._out, [plan.settings]))
+        return Member(plan, Recorder(folder))
+
+    def _drop_refused_session(self) -> None:
+        """A run that is refused at once leaves no folder, so another `learn` starts anew."""
+        if (
+            self._session
+            and (recorder := self._session.members[0].recorder)
+            and not recorder.folder.path.exists()
+        ):
+            self._session.close()
+            self._session = None
+
+    def _observing(self, callback: Callback | None) -> Callback:
+        def observe(row: dict[str, Any]) -> bool | None:
+            self.metrics.append(row)
+            self._take(None)  # so that a callback predicts with, or saves, the present weights
+            return callback(row) if callback else None
+
+        return observe
 
     def _source(self, env: Any) -> Source:
         if env is None and self._plan:
-            return self._plan.eval_source or self._plan.source
-        return evaluation_source(self._current().trained, env).for_evaluation_only()
+            return self._plan.evaluation_source
+        return evaluation_source(self._current, env).for_evaluation_only()
 
 
 def _only_seed(run: Path) -> SeedFolder:

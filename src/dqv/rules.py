@@ -3,7 +3,7 @@
 The compiler drops the estimates that a rule does not read, so they cost nothing.
 """
 
-from dqv.types import Estimates, Rule, Targets, Transition
+from dqv.core.types import Array, Estimates, Rule, Targets, Transition
 
 
 def dqn(t: Transition, online: Estimates, frozen: Estimates) -> Targets:
@@ -36,6 +36,11 @@ def rdq(t: Transition, online: Estimates, frozen: Estimates, beta: float = 1e-3)
     """DQN, with a penalty that makes the split Q = V + A unique (Daley et al. 2025)."""
     size = online.v_tm1**2 + (online.advantage_tm1**2).sum()
     return dqn(t, online, frozen)._replace(penalty=beta / 2 * size)
+
+
+def expected_td(t: Transition, online: Estimates, frozen: Estimates, pi_t: Array) -> Targets:
+    """Evaluates the fixed policy whose probabilities in the next state are `pi_t`."""
+    return Targets(q=t.r_t + t.discount_t * (pi_t * online.q_t).sum())
 
 
 RULES: dict[str, Rule] = {

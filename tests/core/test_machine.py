@@ -5,8 +5,8 @@ import jax
 import numpy as np
 import pytest
 
-from dqv import backend, machine
-from dqv.randomness import Purpose, fast_key_for, key_for
+from dqv.core import device, machine
+from dqv.core.randomness import Purpose, fast_key_for, key_for
 
 VERSION_1 = {
     "membership": "4:memory:/job/step\n2:cpu,cpuacct:/job\n0::/",
@@ -41,16 +41,16 @@ def test_limits_of_control_groups_are_kept(files, tmp_path, monkeypatch):
 
 
 def test_a_device_that_does_not_say_how_much_memory_it_has_counts_as_the_host(monkeypatch):
-    monkeypatch.setattr(backend, "on_cpu", lambda: False)
+    monkeypatch.setattr(device, "on_cpu", lambda: False)
     monkeypatch.setattr(jax, "devices", lambda: [SimpleNamespace(memory_stats=lambda: None)])
     monkeypatch.setattr(machine, "free_memory", lambda: 123)
-    assert backend.free_memory() == 123
+    assert device.free_memory() == 123
 
 
 @pytest.mark.parametrize(("precision", "in_full"), [("float32", True), ("tensorfloat32", False)])
 def test_float32_is_float32_on_a_gpu_too(precision, in_full, monkeypatch):
-    monkeypatch.setattr(backend, "on_cpu", lambda: False)
-    with jax.default_matmul_precision("default"), backend.arithmetic(precision):
+    monkeypatch.setattr(device, "on_cpu", lambda: False)
+    with jax.default_matmul_precision("default"), device.arithmetic(precision):
         program = str(jax.make_jaxpr(lambda x: x @ x)(np.ones((2, 2), np.float32)))
     assert ("HIGHEST" in program) == in_full
 

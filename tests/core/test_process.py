@@ -39,7 +39,7 @@ assert before[1] == dict(os.environ), set(os.environ.items()) - set(before[1].it
 def test_the_commands_cache_mends_entries_that_were_cut_short_and_keeps_to_a_size(tmp_path):
     train = "-m dqv train --env FrozenLake-v1 --agent dqn --total-timesteps 32 --eval-interval 0"
     run([*train.split(), "--out", "a"], tmp_path)
-    entries = list(tmp_path.rglob("jit__absorb-*"))
+    entries = list(tmp_path.rglob("jit__store_and_learn-*"))
     assert entries
     for entry in entries:
         entry.write_bytes(entry.read_bytes()[:100])

@@ -1,7 +1,6 @@
 """Default settings on tasks whose numbers are awkward."""
 
 import gymnasium
-import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -142,7 +141,7 @@ def test_a_float_image_may_have_an_offset_and_an_outlier():
 
 @pytest.fixture(scope="module")
 def scaling():
-    return learned(2_000)._current().trained.model.scaling
+    return learned(2_000)._current.model.scaling
 
 
 @given(st.floats(-30, 30), st.sampled_from([-1, 1]))
@@ -154,29 +153,8 @@ def test_values_that_differ_stay_different_however_large(scaling, exponent, sign
 
 
 def test_exploration_stays_out_of_the_values_on_the_cliff():
-    agent = dqv.Agent("ddqn", "CliffWalking-v1", eval_interval=0).learn(120_000)
+    agent = dqv.Agent("ddqn", "CliffWalking-v1", eval_interval=0).learn()
     best = -sum(0.99**step for step in range(13))
     exact = [best, -100 + 0.99 * best, -1 + 0.99 * best, -1 + 0.99 * best]
     assert agent.evaluate(1, eval_max_steps=100).returns == [-13]
     np.testing.assert_allclose(agent.q_values(36), exact, atol=2)
-
-
-def test_a_new_unit_rescales_the_optimisers_moments_as_if_it_had_always_held():
-    from dqv.networks.model import scale_outputs
-    from test_learner import BATCH, LAYOUT, RULES, Config, Learner, build_model
-
-    config = Config(hidden_sizes=(4,), loss="squared")
-    learner, model = Learner(config, RULES["dqv"]), build_model(LAYOUT, config)
-
-    def moments(ratio):
-        head = scale_outputs(model.head, ratio)
-        batch = BATCH._replace(
-            transition=BATCH.transition._replace(r_t=ratio * BATCH.transition.r_t)
-        )
-        scaled = type(model)(head, model.scaling, model.precision)
-        return learner.update(scaled, head, learner.optimizer.init(head), batch, 1.0, 1.0)[1]
-
-    for ours, expected in zip(
-        *map(jax.tree.leaves, (learner.rescaled(moments(1), 0.25), moments(0.25))), strict=True
-    ):
-        np.testing.assert_allclose(ours, expected, rtol=1e-4, atol=1e-20)

@@ -225,3 +225,23 @@ def test_a_full_disk_is_refused_by_name_and_leaves_nothing(command, monkeypatch)
     monkeypatch.setattr(os, "fsync", failing(errno.ENOSPC))
     code, _, error = command("train --env CartPole-v1 --out run")
     assert (code, "No space left" in error, list(Path().iterdir())) == (2, True, [])
+
+
+def test_a_seed_that_diverged_does_not_hold_up_the_others(tmp_path):
+    settings = {**SMALL, "optimizer": "sgd", "total_timesteps": 400, "out": tmp_path / "run"}
+    dqv.train("dqn", "CartPole-v1", seeds=[0], **settings)
+    (failed,) = dqv.train(
+        "dqn", "CartPole-v1", seeds=[1], **settings | {"learning_rate": 50, "out": tmp_path / "bad"}
+    )
+    Path(failed["folder"]).rename(tmp_path / "run/seed-1")
+    healthy, diverged = dqv.resume(tmp_path / "run", 800)
+    assert (healthy["step"], diverged["failure"]) == (800, failed["failure"])
+
+
+def test_a_save_that_fails_after_a_signal_is_reported(tmp_path, monkeypatch):
+    def fill_the_disk_and_interrupt(row):
+        monkeypatch.setattr(os, "fsync", failing(errno.ENOSPC))
+        signal.raise_signal(signal.SIGINT)
+
+    with pytest.raises(dqv.TrainingError, match="No space left"):
+        dqv.Agent("dqn", HostCounter, out=tmp_path, **SMALL).learn(400, fill_the_disk_and_interrupt)

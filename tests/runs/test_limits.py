@@ -13,7 +13,7 @@ import dqv
     ],
 )
 def test_what_cannot_fit_is_refused_before_it_is_made(settings, message, tmp_path, monkeypatch):
-    monkeypatch.setattr("dqv.machine.free_memory", lambda: 20 * 2**30)
+    monkeypatch.setattr("dqv.core.machine.free_memory", lambda: 20 * 2**30)
     with pytest.raises(dqv.UsageError, match=message):
         dqv.train("dqv", "gymnasium:CartPole-v1", out=tmp_path / "run", **settings)
     assert list(tmp_path.iterdir()) == []

@@ -6,18 +6,19 @@ import math
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from dqv.analysis.rollouts import COMPILED_WIDTH, Trace, trace_compiled, trace_on_host
+from dqv.core.errors import ContractError, UsageError
+from dqv.core.randomness import Purpose, host_seed
+from dqv.drivers.algorithm import clipped
 from dqv.envs.source import Source
-from dqv.errors import ContractError, UsageError
 from dqv.networks import Model
-from dqv.networks.heads import Single
-from dqv.randomness import Purpose, host_seed
-from dqv.settings import Config
+from dqv.settings import Config, Settings
 from dqv.settings.parsing import checked
+from dqv.settings.resolve import with_time_limit
 
 _NEGLIGIBLE = 0.01  # the most weight that rewards beyond a cut may have in a measured return
 _VALUE_SAMPLES = 100
@@ -60,14 +61,16 @@ class Evaluation:
         return {tag: value for tag, value in row.items() if value is not None}
 
 
-def evaluation_config(config: Config, episodes: Any, settings: dict[str, Any]) -> Config:
-    changes = checked({**settings, "eval_episodes": episodes})
+def evaluation_config(
+    settings: Settings, source: Source, episodes: Any, given: dict[str, Any]
+) -> Config:
+    changes = checked({**given, "eval_episodes": episodes})
     if others := changes.keys() - {"eval_episodes", *_CHANGEABLE}:
         raise UsageError(
             f"{others.pop()} is fixed once an agent is made. An evaluation can change only "
             f"{', '.join(_CHANGEABLE)}."
         )
-    return dataclasses.replace(config, **changes)
+    return dataclasses.replace(with_time_limit(settings, source.time_limit).config, **changes)
 
 
 def evaluate(source: Source, model: Model, config: Config) -> Evaluation:
@@ -111,7 +114,7 @@ def evaluate_seeds(
                         ledger.add(trace, len(wave))
                 except ContractError as error:
                     errors[ledger] = error
-    has_v = not isinstance(models[0].head, Single)
+    has_v = models[0].network.has_v
     return [errors.get(ledger) or ledger.summary(has_v) for ledger in ledgers]
 
 
@@ -136,6 +139,13 @@ def _waves(episodes: int, width: int) -> list[range]:
     return [range(first, min(first + width, episodes)) for first in range(0, episodes, width)]
 
 
+class _Sums(NamedTuple):
+    states: Any
+    max_q: Any
+    v: Any
+    discounted_return: Any
+
+
 class _Ledger:
     """Sums by time step over the episodes so far."""
 
@@ -145,7 +155,7 @@ class _Ledger:
         self.lengths: list[int] = []
         self.samples: list[tuple[float, float]] = []
         self.capped, self.earliest_cut = 0, math.inf
-        self.sums = np.zeros((4, 0))  # states, max Q, V, discounted return
+        self.sums = np.zeros((len(_Sums._fields), 0))
 
     def add(self, trace: Trace, episodes: int) -> None:
         for episode in range(episodes):
@@ -157,11 +167,12 @@ class _Ledger:
         length = len(episode.reward)
         self.returns.append(float(episode.reward.sum(dtype=float)))
         self.lengths.append(length)
-        self.capped += not episode.last[-1]
+        if not episode.last[-1]:
+            self.capped += 1
         if not episode.terminal[-1]:
             self.earliest_cut = min(self.earliest_cut, length)
 
-        rewards = np.clip(episode.reward, -1, 1) if self.config.clip_rewards else episode.reward
+        rewards = clipped(episode.reward, self.config)
         # Beyond a cut, rewards are taken to go on at their mean. Zero would bias every return.
         gamma, discounted = self.config.gamma, []
         ahead = float(rewards.mean(dtype=float)) / (1 - gamma) if gamma < 1 else 0.0
@@ -172,7 +183,7 @@ class _Ledger:
             discounted.append(ahead)
         if length > self.sums.shape[1]:
             self.sums = np.pad(self.sums, [(0, 0), (0, length - self.sums.shape[1])])
-        self.sums[:, :length] += [np.ones(length), episode.max_q, episode.v, discounted[::-1]]
+        self.sums[:, :length] += _Sums(np.ones(length), episode.max_q, episode.v, discounted[::-1])
 
         if len(self.samples) < _VALUE_SAMPLES:
             times = np.random.default_rng(len(self.returns)).integers(length, size=10)
@@ -188,8 +199,10 @@ class _Ledger:
         if self.earliest_cut < math.inf:
             left = np.maximum(self.earliest_cut - times, 0)
             known = self.config.gamma**left <= _NEGLIGIBLE
-        totals = self.sums[:, known].sum(axis=1) if known.any() else self.sums.sum(axis=1)
-        max_q, v, discounted = (totals[1:] / totals[0]).tolist()
+        measured, overall = (
+            _Sums(*x.sum(axis=1).tolist()) for x in (self.sums[:, known], self.sums)
+        )
+        totals = measured if measured.states else overall
         return Evaluation(
             seed=self.config.seed,
             mean_return=float(np.mean(self.returns)),
@@ -197,9 +210,9 @@ class _Ledger:
             lengths=self.lengths,
             capped=self.capped,
             max_steps=self.config.eval_max_steps,
-            mean_max_q=max_q,
-            mean_v=v if has_v else None,
-            discounted_return=discounted if known.any() else None,
-            measured_share=float(self.sums[0, known].sum() / self.sums[0].sum()),
+            mean_max_q=totals.max_q / totals.states,
+            mean_v=totals.v / totals.states if has_v else None,
+            discounted_return=totals.discounted_return / totals.states if measured.states else None,
+            measured_share=measured.states / overall.states,
             value_samples=self.samples if has_v else [],
         )

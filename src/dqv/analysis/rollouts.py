@@ -10,13 +10,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from dqv.core.errors import ContractError
+from dqv.core.randomness import Purpose, host_seed, key_for
+from dqv.core.types import Array, Flaw, HostOrDevice, Layout, Observation, TimeStep, Values
 from dqv.envs.source import CompiledEnv, HostEnv
-from dqv.errors import ContractError
 from dqv.networks import Model
-from dqv.randomness import Purpose, host_seed, key_for
+from dqv.policy import memory
+from dqv.policy.acting import Decision, act
+from dqv.policy.exploration import Exploration
 from dqv.settings import Config
-from dqv.training import acting
-from dqv.types import Array, Flaw, HostOrDevice, Layout, Observation, TimeStep, Values
 
 COMPILED_WIDTH = 32  # fixed, so that every evaluation shares one compiled program
 _STEPS_PER_CALL = 100
@@ -32,10 +34,16 @@ class Trace(NamedTuple):
     last: HostOrDevice
 
 
-class Decision(NamedTuple):
-    stack: acting.Stack
-    values: Values
-    action: HostOrDevice
+class _Place(NamedTuple):
+    """Which episodes these are, and how far they have come. It crosses as one array."""
+
+    seed: HostOrDevice
+    purpose: HostOrDevice
+    first_episode: HostOrDevice
+    time: HostOrDevice
+
+
+_ONE_STEP = np.array(_Place(seed=0, purpose=0, first_episode=0, time=1), np.uint32)
 
 
 def play_on_host(
@@ -46,7 +54,7 @@ def play_on_host(
     Yields each decision with a function that carries it out, which the caller must call.
     """
     leaves, structure = jax.tree.flatten(jax.device_put(model))
-    stack = acting.empty_stack(layout, env.num_envs, config.frame_stack)
+    stack = memory.empty_stack(layout, env.num_envs, config.frame_stack)
     observation = env.reset(host_seed(config.seed, purpose) + first)
     over = np.zeros(env.num_envs, bool)
 
@@ -58,11 +66,11 @@ def play_on_host(
         return timestep
 
     for time in range(config.eval_max_steps):
-        counters = np.array([config.seed, purpose, first, time], np.uint32)
-        stack, *rest = _decide_flat(
-            structure, config.eval_eps, leaves, stack, observation, counters
-        )
-        decision = Decision(stack, *jax.tree.map(np.asarray, rest))
+        counters = np.array(_Place(config.seed, purpose, first, time), np.uint32)
+        decision = _decide_flat(structure, config.eval_eps, leaves, stack, observation, counters)
+        stack = decision.stack
+        values, action = jax.tree.map(np.asarray, (decision.values, decision.action))
+        decision = decision._replace(values=values, action=action)
         yield decision, functools.partial(take, decision.action)
         if over.all():
             return
@@ -101,13 +109,14 @@ def trace_compiled(
     config = configs[0]
     start, play = _programs(env, layout, config.frame_stack)
     model = jax.device_put(jax.tree.map(lambda *x: np.stack(x), *models))
-    counters = np.array([[c.seed, purpose, episodes.start, 0] for c in configs], np.uint32)
+    counters = np.array([_Place(c.seed, purpose, episodes.start, 0) for c in configs], np.uint32)
     carry, pieces = start(counters), []
     over = np.zeros((len(models), len(episodes)), bool)
     while not over.all() and len(pieces) * _STEPS_PER_CALL < config.eval_max_steps:
         carry, piece = play(model, carry, np.float32(config.eval_eps))
-        pieces.append(jax.device_get(piece))
-        over |= pieces[-1][0].last.any(axis=1)[:, : len(episodes)]
+        trace, flaws = jax.device_get(piece)
+        pieces.append((trace, flaws))
+        over |= trace.last.any(axis=1)[:, : len(episodes)]
 
     def outcome_of(member: int) -> Trace | ContractError:
         def joined(*arrays: np.ndarray) -> np.ndarray:
@@ -131,22 +140,26 @@ def _at_step(error: ContractError, step: int) -> ContractError:
 
 
 def _keys(counters: Array, width: int, use: Purpose) -> Array:
-    seed, purpose, first, time = counters
-    episodes = first + np.arange(width, dtype=np.uint32)
-    moment = time * len(Purpose) + use
-    return jax.vmap(lambda n: jax.random.fold_in(key_for(seed, purpose, n), moment))(episodes)
+    place = _Place(*counters)
+    episodes = place.first_episode + np.arange(width, dtype=np.uint32)
+    moment = place.time * len(Purpose) + use
+
+    def key_of(episode: Array) -> Array:
+        return jax.random.fold_in(key_for(place.seed, place.purpose, episode), moment)
+
+    return jax.vmap(key_of)(episodes)
 
 
 def _decide(
-    model: Model, epsilon: Any, stack: acting.Stack, observation: Observation, counters: Array
+    model: Model, epsilon: Any, stack: memory.Stack, observation: Observation, counters: Array
 ) -> Decision:
     width = len(stack[0])
-    stack = acting.push(stack, observation.parts, jnp.zeros(width, bool))
-    values = model(stack)
     keys = _keys(counters, width, Purpose.EXPLORATION)
     draws = jax.vmap(lambda key: jax.random.uniform(key, (2,)))(keys)
-    action = acting.choose(values.q, observation.mask, epsilon, draws)
-    return Decision(stack, Values(acting.legal_only(values.q, observation.mask), values.v), action)
+    begins = jnp.zeros(width, bool)  # the stack starts empty, and only the first episode counts
+    decision = act(model, stack, observation, begins, Exploration(epsilon, draws))
+    # Each array that a call returns costs time.
+    return decision._replace(values=decision.values._replace(advantage=None), is_greedy=None)
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
@@ -163,17 +176,17 @@ def trace_row(values: Values, timestep: TimeStep) -> Trace:
 def _programs(env: CompiledEnv, layout: Layout, frame_stack: int) -> tuple[Callable, Callable]:
     def start(counters: Array) -> Any:
         states, observation = env.reset(_keys(counters, COMPILED_WIDTH, Purpose.RESET))
-        stack = acting.empty_stack(layout, COMPILED_WIDTH, frame_stack)
+        stack = memory.empty_stack(layout, COMPILED_WIDTH, frame_stack)
         return states, stack, observation, counters
 
     def play(model: Model, carry: Any, epsilon: Array) -> tuple[Any, Any]:
         def one_step(carry: Any, _: None) -> tuple[Any, Any]:
             states, stack, observation, counters = carry
-            stack, values, action = _decide(model, epsilon, stack, observation, counters)
+            decision = _decide(model, epsilon, stack, observation, counters)
             keys = _keys(counters, COMPILED_WIDTH, Purpose.ENVIRONMENT)
-            states, timestep = env.step(states, action, keys)
-            carry = states, stack, timestep.observation, counters.at[-1].add(1)
-            return carry, (trace_row(values, timestep), timestep.flaw)
+            states, timestep = env.step(states, decision.action, keys)
+            carry = states, decision.stack, timestep.observation, counters + _ONE_STEP
+            return carry, (trace_row(decision.values, timestep), timestep.flaw)
 
         return lax.scan(one_step, carry, length=_STEPS_PER_CALL)
 

@@ -3,9 +3,8 @@
 import jax
 import jax.numpy as jnp
 
+from dqv.core.types import Array
 from dqv.networks import Model
-from dqv.networks.heads import Dueling
-from dqv.types import Array
 
 
 @jax.jit
@@ -20,8 +19,8 @@ def saliency_maps(model: Model, stack: tuple[Array, ...], action: Array) -> tupl
         q = values.q[0]
         v = q.mean() if values.v is None else values.v[0]
         # Under the max aggregation the best action's Q - V is always zero, and shows nothing.
-        flat = isinstance(model.head, Dueling) and model.head.aggregation == "max"
-        return jnp.stack([v, q[action] - (q.mean() if flat else v)])
+        baseline = q.mean() if model.network.best_advantage_is_zero else v
+        return jnp.stack([v, q[action] - baseline])
 
     _, pull_back = jax.vjp(value_and_advantage, stack[0].astype(jnp.float32))
     kept = [axis + 2 for axis in model.scaling.parts[0].image_axes or ()]

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 
 from dqv.cli.parser import parse
-from dqv.errors import TrainingError, UsageError
+from dqv.core.errors import TrainingError, UsageError
 
 _OF_THE_DISK = errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOSPC
 
@@ -15,7 +15,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         arguments = parse(sys.argv[1:] if argv is None else argv)
         if argv is None:  # the process is the command's own
-            from dqv.process import take_over
+            from dqv.core.process import take_over
 
             take_over()
         from dqv.cli import commands

@@ -4,10 +4,10 @@ import textwrap
 
 import gymnasium
 
+from dqv.core.errors import unknown
 from dqv.envs.atari import atari_ids
 from dqv.envs.minatar import GAMES
 from dqv.envs.registry import CLASSIC
-from dqv.errors import unknown
 from dqv.settings import presets
 from dqv.studies.study_file import builtin_studies, read_study
 

@@ -8,9 +8,9 @@ import tomllib
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from dqv.errors import UsageError, unknown
-from dqv.settings import presets
+from dqv.core.errors import UsageError, unknown
 from dqv.settings.parsing import unknown_setting
+from dqv.settings.resolve import choices_of
 from dqv.settings.schema import SETTINGS
 
 _SECTIONS = {
@@ -148,8 +148,7 @@ def _add_json(parser: argparse.ArgumentParser) -> None:
 
 def _add_setting(parser: Any, field: dataclasses.Field) -> None:
     flag = field.name.replace("_", "-")
-    named = {"agent": presets.AGENTS, "preset": presets.PRESETS}
-    choices = named.get(field.name) or field.metadata.get("choices")
+    choices = choices_of(field.name)
     meaning = field.metadata["meaning"] + (f": {', '.join(choices)}" if choices else "")
     shapes: dict[Any, dict[str, Any]] = {
         int: {"metavar": "N"},

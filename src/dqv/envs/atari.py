@@ -9,12 +9,12 @@ import gymnasium
 import numpy as np
 from ale_py.vector_env import AtariVectorEnv
 
+from dqv.core.errors import UsageError, unknown
+from dqv.core.machine import usable_cores
+from dqv.core.types import Observation, TimeStep
 from dqv.envs.source import HostEnv, Source
 from dqv.envs.spaces import Spaces
-from dqv.errors import UsageError, unknown
-from dqv.machine import usable_cores
 from dqv.settings import Config
-from dqv.types import Observation, TimeStep
 
 FRAME_SKIP = 4
 _EVALUATION_WIDTH = 10

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from dqv.errors import ContractError, NotFiniteError
+from dqv.core.errors import ContractError, NotFiniteError
 
 LARGEST_REWARD = 1e30  # sums of many must stay within float32
 
@@ -17,31 +17,40 @@ _STEP = "step(action) must return (observation, reward, terminated, truncated, i
 _OLD_GYM = "Update an environment written for the old Gym, or wrap it with Shimmy."
 
 
-def checked_reset(reset: Callable[..., Any], **keywords: Any) -> tuple[Any, Any]:
-    try:
-        result = reset(**keywords)
-    except (TypeError, ValueError, AssertionError) as error:
-        if _is_of_the_call(error):
-            raise ContractError(f"the environment's {_RESET}, but: {error}. {_OLD_GYM}") from None
-        raise
-    if not (isinstance(result, tuple | list) and len(result) == 2 and _is_info(result[1])):
-        raise _misshapen(_RESET, result, 2)
-    return result[0], result[1]
+def checked_reset(reset: Callable[..., Any], **keywords: Any) -> Sequence[Any]:
+    return _checked_call(_RESET, 2, reset, **keywords)
 
 
 def checked_step(step: Callable[[Any], Any], action: Any) -> Sequence[Any]:
+    return _checked_call(_STEP, 5, step, action)
+
+
+def checked_outcome(
+    rewards: Any, terminated: Any, truncated: Any, count: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """As a `TimeStep`'s reward, terminal and last."""
+    reward, terminal = (
+        _checked_rewards(rewards, count),
+        _checked_flags("terminated", terminated, count),
+    )
+    return reward, terminal, terminal | _checked_flags("truncated", truncated, count)
+
+
+def _checked_call(
+    rule: str, length: int, method: Callable[..., Any], *arguments: Any, **keywords: Any
+) -> Sequence[Any]:
     try:
-        result = step(action)
+        result = method(*arguments, **keywords)
     except (TypeError, ValueError, AssertionError) as error:
         if _is_of_the_call(error):
-            raise ContractError(f"the environment's {_STEP}, but: {error}. {_OLD_GYM}") from None
+            raise ContractError(f"the environment's {rule}, but: {error}. {_OLD_GYM}") from None
         raise
-    if not (isinstance(result, tuple | list) and len(result) == 5 and _is_info(result[4])):
-        raise _misshapen(_STEP, result, 5)
+    if not (isinstance(result, tuple | list) and len(result) == length and _is_info(result[-1])):
+        raise _misshapen(rule, result, length)
     return result
 
 
-def checked_rewards(rewards: Any, count: int) -> np.ndarray:
+def _checked_rewards(rewards: Any, count: int) -> np.ndarray:
     array = _one_each("reward", rewards, count)
     if not (allowed := np.abs(array) <= LARGEST_REWARD).all():
         raise reward_refusal(array[~allowed][0])
@@ -56,7 +65,7 @@ def reward_refusal(value: float) -> ContractError:
     return NotFiniteError(f"the environment gave a reward of {value}. Give a finite number.")
 
 
-def checked_flags(name: str, flags: Any, count: int) -> np.ndarray:
+def _checked_flags(name: str, flags: Any, count: int) -> np.ndarray:
     if isinstance(flags, tuple) and all(type(flag) in (bool, np.bool_) for flag in flags):
         return np.array(flags)  # the usual case, quickly
     array = _one_each(name, flags, count)

@@ -4,7 +4,7 @@ Three corridors are joined: 10 cells up, 50 to the right, and 10 up again. The a
 cell above the near end, which pays little. The far end pays much.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
@@ -17,6 +17,17 @@ _CELLS = (
 _MOVES = ((0, 1), (0, -1), (-1, 0), (1, 0))  # up, down, left, right; other actions do nothing
 _PRIZES = {0: 0.2, len(_CELLS) - 1: 1.0}
 _POLICY_EPSILON = 0.001
+
+
+class Solution(NamedTuple):
+    """The whole problem, a policy in it, and that policy's exact Q, by state and action."""
+
+    successors: Any
+    rewards: Any
+    ends: Any
+    policy: Any
+    exact_q: Any
+    inner_states: Any  # those in which an episode can be
 
 
 class Corridor(gymnasium.Env):
@@ -47,17 +58,23 @@ class Corridor(gymnasium.Env):
         self._state = int(self.successors[pair])
         return self._state, float(self.rewards[pair]), bool(self.ends[pair]), False, {}
 
+    def solution(self, gamma: float) -> Solution:
+        policy, exact_q = self.policy(gamma), self.exact_q(gamma)
+        return Solution(
+            self.successors, self.rewards, self.ends, policy, exact_q, self.inner_states
+        )
+
     def policy(self, gamma: float) -> np.ndarray:
         """The probability of each action in each state: epsilon-greedy on the optimal Q."""
         q = np.zeros_like(self.rewards)
         for _ in _CELLS:  # no best path is longer than the corridor
-            q = self.rewards + gamma * ~self.ends * q.max(axis=1)[self.successors]
+            q = self.rewards + np.where(self.ends, 0, gamma) * q.max(axis=1)[self.successors]
         greedy = np.eye(q.shape[1])[q.argmax(axis=1)]
         return (1 - _POLICY_EPSILON) * greedy + _POLICY_EPSILON / q.shape[1]
 
     def exact_q(self, gamma: float) -> np.ndarray:
         """That policy's Q, from its Bellman equations."""
-        policy, discounts = self.policy(gamma), gamma * ~self.ends
+        policy, discounts = self.policy(gamma), np.where(self.ends, 0, gamma)
         onward = np.einsum("sa,sat->st", policy * discounts, np.eye(len(_CELLS))[self.successors])
         v = np.linalg.solve(np.eye(len(_CELLS)) - onward, (policy * self.rewards).sum(axis=1))
         return self.rewards + discounts * v[self.successors]

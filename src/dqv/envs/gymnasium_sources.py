@@ -10,13 +10,13 @@ import numpy as np
 from gymnasium.utils import EzPickle
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
 
+from dqv.core.errors import ContractError, UsageError
 from dqv.envs import contract, masks
 from dqv.envs.serial import SerialEnvs
 from dqv.envs.source import HostEnv, Source
 from dqv.envs.spaces import MASK, Spaces
 from dqv.envs.vector import VectorEnvs, infos_of_each
 from dqv.envs.workers import WorkerEnvs
-from dqv.errors import ContractError, UsageError
 from dqv.settings import Config
 
 _LIMIT = "_max_episode_steps"  # of the TimeLimit wrapper

@@ -15,15 +15,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from dqv.core.errors import ContractError, UsageError
+from dqv.core.randomness import Purpose, key_for
+from dqv.core.types import Array, Flaw, Observation, TimeStep
 from dqv.envs import contract
 from dqv.envs.gymnasium_sources import FactorySource
 from dqv.envs.leaves import check_structure
 from dqv.envs.source import HostEnv, Source
 from dqv.envs.spaces import MASK, Spaces
-from dqv.errors import ContractError, UsageError
-from dqv.randomness import Purpose, key_for
 from dqv.settings import Config
-from dqv.types import Array, Flaw, Observation, TimeStep
 
 _RESETS_CHECKED = 64
 _REWARD = -1  # a flaw's place; an observation's leaves count from 1

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from dqv.core.errors import ContractError, NotFiniteError, UsageError
+from dqv.core.types import HostOrDevice
 from dqv.envs.space_json import from_json, to_json
-from dqv.errors import ContractError, NotFiniteError, UsageError
-from dqv.types import HostOrDevice
 
 Path = tuple[Any, ...]  # keys and indices, from an observation down to one of its leaves
 

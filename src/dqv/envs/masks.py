@@ -8,9 +8,9 @@ import gymnasium
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
 
+from dqv.core.errors import ContractError
 from dqv.envs.contract import checked_mask
 from dqv.envs.spaces import MASK, Spaces
-from dqv.errors import ContractError
 
 _METHOD = "action_masks"  # as sb3-contrib has it
 

@@ -10,12 +10,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from dqv.core.randomness import Purpose, key_for
+from dqv.core.types import Array, Observation, TimeStep
 from dqv.envs.seaquest import Seaquest
 from dqv.envs.source import CompiledEnv, HostEnv, Source
 from dqv.envs.spaces import Spaces
-from dqv.randomness import Purpose, key_for
 from dqv.settings import Config
-from dqv.types import Array, Observation, TimeStep
 
 GAMES: dict[str, Any] = {
     "MinAtar/Asterix-v1": "minatar-asterix",

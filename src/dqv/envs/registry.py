@@ -12,6 +12,7 @@ from typing import Any
 import gymnasium
 from gymnasium.vector import VectorEnv
 
+from dqv.core.errors import UsageError, unknown
 from dqv.envs import atari, corridor, gymnax_envs, minatar
 from dqv.envs.gymnasium_sources import (
     FactorySource,
@@ -21,7 +22,6 @@ from dqv.envs.gymnasium_sources import (
 )
 from dqv.envs.serial import SerialEnvs
 from dqv.envs.source import Source
-from dqv.errors import UsageError, unknown
 from dqv.settings import Config
 
 CLASSIC = ("CartPole-v1", "Acrobot-v1", "MountainCar-v0")

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from dqv.types import Array
+from dqv.core.types import Array
 
 NOOP, LEFT, UP, RIGHT, DOWN, FIRE = ACTIONS = range(6)
 

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Sequence
 import gymnasium
 import numpy as np
 
+from dqv.core.types import Observation, TimeStep
 from dqv.envs import contract, masks
 from dqv.envs.spaces import Spaces
-from dqv.types import Observation, TimeStep
 
 
 class SerialEnvs:
@@ -30,9 +30,9 @@ class SerialEnvs:
             for env, action in zip(self.envs, self._actions, strict=True)
         ]
         observations, rewards, terminated, truncated, infos = zip(*results, strict=True)
-        reward = contract.checked_rewards(rewards, self.num_envs)
-        terminal = contract.checked_flags("terminated", terminated, self.num_envs)
-        last = terminal | contract.checked_flags("truncated", truncated, self.num_envs)
+        reward, terminal, last = contract.checked_outcome(
+            rewards, terminated, truncated, self.num_envs
+        )
         # Encoding copies, so it comes before a reset can overwrite the environment's arrays.
         answers = map(masks.ask, self._mask_methods, last)
         outcome = observation = self._observation(observations, infos, answers)

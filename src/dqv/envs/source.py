@@ -7,10 +7,10 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from dqv.core.errors import ContractError, UsageError
+from dqv.core.types import Array, Flaw, Observation, TimeStep
 from dqv.envs.spaces import Spaces
-from dqv.errors import ContractError, UsageError
 from dqv.settings import Config
-from dqv.types import Array, Flaw, Observation, TimeStep
 
 
 class CompiledEnv(Protocol):

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from dqv.core.errors import ContractError, UsageError
+from dqv.core.types import HostOrDevice, Layout, Observation, Part
 from dqv.envs.leaves import Leaf, check_structure, leaves_of
-from dqv.errors import ContractError, UsageError
-from dqv.types import HostOrDevice, Layout, Observation, Part
 
 MASK = "action_mask"
 

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, VectorEnv
 
+from dqv.core.errors import UsageError
+from dqv.core.types import Observation, TimeStep
 from dqv.envs import contract, masks
 from dqv.envs.spaces import MASK, Spaces
-from dqv.errors import UsageError
-from dqv.types import Observation, TimeStep
 
 
 class VectorEnvs:
@@ -40,9 +40,9 @@ class VectorEnvs:
         batch, rewards, terminated, truncated, info = contract.checked_step(
             self._finish_step, self._actions
         )
-        reward = contract.checked_rewards(rewards, self.num_envs)
-        terminal = contract.checked_flags("terminated", terminated, self.num_envs)
-        last = terminal | contract.checked_flags("truncated", truncated, self.num_envs)
+        reward, terminal, last = contract.checked_outcome(
+            rewards, terminated, truncated, self.num_envs
+        )
         idle = self._resetting
         outcome = observation = self._observation(batch, info)
         if self._mode is AutoresetMode.NEXT_STEP:

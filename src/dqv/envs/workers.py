@@ -15,11 +15,11 @@ import cloudpickle
 import gymnasium
 import numpy as np
 
+from dqv.core.errors import UsageError, WorkerDiedError
+from dqv.core.signals import STOP_SIGNALS
+from dqv.core.types import Observation, TimeStep
 from dqv.envs.serial import SerialEnvs
 from dqv.envs.spaces import Spaces
-from dqv.errors import TrainingError, UsageError
-from dqv.signals import STOP_SIGNALS
-from dqv.types import Observation, TimeStep
 
 _SECONDS_TO_CLOSE = 10
 
@@ -94,7 +94,7 @@ def _reply(pipe: Connection, process: Any) -> Any:
         return pipe.recv()
     except (EOFError, ConnectionError):
         process.join()
-        raise TrainingError(
+        raise WorkerDiedError(
             f"an environment's process died with the code {process.exitcode}. Look for a crash in "
             "the environment or a lack of memory. A script that uses async_envs needs the guard "
             '`if __name__ == "__main__":`.'

@@ -1,4 +1,4 @@
-"""Networks: input scaling, a torso, and a head that gives Q and perhaps V."""
+"""Networks: input scaling, torsos, and the layouts that give Q and perhaps V."""
 
 from dqv.networks.model import Model, build_model, outline_model
 

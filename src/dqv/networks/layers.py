@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from dqv.networks.convolution import convolve
-from dqv.networks.linear import linear
-from dqv.types import Array, HostOrDevice
+from dqv.core.types import Array, HostOrDevice
+from dqv.networks.kernels.convolution import convolve
+from dqv.networks.kernels.linear import linear
 
 _OUTPUT_GAIN = 0.1  # first estimates near zero bias no early target
 
@@ -23,6 +23,12 @@ def initial_weights(
     return np.asarray(weight, np.float32), np.asarray(bias, np.float32)
 
 
+def initial_kernel(
+    inputs: int, outputs: int, size: int, rng: np.random.Generator
+) -> tuple[HostOrDevice, HostOrDevice]:
+    return initial_weights((size, size, inputs, outputs), size * size * inputs, outputs, rng)
+
+
 class Conv(eqx.Module):
     """A convolution and a ReLU."""
 
@@ -33,8 +39,7 @@ class Conv(eqx.Module):
     def __init__(
         self, inputs: int, outputs: int, size: int, stride: int, rng: np.random.Generator
     ) -> None:
-        shape = size, size, inputs, outputs
-        self.weight, self.bias = initial_weights(shape, size * size * inputs, outputs, rng)
+        self.weight, self.bias = initial_kernel(inputs, outputs, size, rng)
         self.stride = stride
 
     def __call__(self, x: Array) -> Array:

@@ -6,26 +6,25 @@ import equinox as eqx
 import jax
 import numpy as np
 
-from dqv import backend
-from dqv.networks.heads import Head, build_head
-from dqv.networks.layers import Output
+from dqv.core import device
+from dqv.core.randomness import Purpose, host_generator
+from dqv.core.types import Array, Layout, Values
+from dqv.networks.layouts import Network, build_network
 from dqv.networks.resolution import seen_layout, shrunk
 from dqv.networks.scaling import Scaling
 from dqv.networks.torsos import build_torso
-from dqv.randomness import Purpose, host_generator
 from dqv.settings import Config
-from dqv.types import Array, Layout, Values
 
 
 class Model(eqx.Module):
-    head: Head
+    network: Network
     scaling: Scaling
     precision: str = eqx.field(static=True)
 
     def __call__(self, parts: tuple[Array, ...]) -> Values:
         """Values in the user's units, for parts of the shape (batch, stack, ...)."""
-        with backend.arithmetic(self.precision):
-            values = self.head(self.inputs(parts))
+        with device.arithmetic(self.precision):
+            values = self.network(self.inputs(parts))
         return jax.tree.map(lambda x: x * self.scaling.value_unit, values)
 
     def inputs(self, parts: tuple[Array, ...]) -> tuple[Array, ...]:
@@ -35,7 +34,7 @@ class Model(eqx.Module):
 
     @property
     def weight_count(self) -> int:
-        return sum(leaf.size for leaf in jax.tree.leaves(self.head))
+        return sum(leaf.size for leaf in jax.tree.leaves(self.network))
 
 
 def build_model(layout: Layout, config: Config, custom_torso: Any = None) -> Model:
@@ -59,19 +58,7 @@ class _Zeros:
 
 def _built(layout: Layout, config: Config, custom_torso: Any, rng: Any) -> Model:
     layout = seen_layout(layout, config)
-    head = build_head(
+    network = build_network(
         config, layout.num_actions, lambda: build_torso(layout, config, custom_torso, rng), rng
     )
-    return Model(head, Scaling.unmeasured(layout, config), config.precision)
-
-
-def scale_outputs(head: Head, factor: Array | float, others: Array | float = 1.0) -> Head:
-    """The head with its output layers multiplied by `factor`, and the rest by `others`."""
-
-    def is_output(node: Any) -> bool:
-        return isinstance(node, Output)
-
-    def scale(node: Any) -> Any:
-        return jax.tree.map(lambda x: x * factor, node) if is_output(node) else node * others
-
-    return jax.tree.map(scale, head, is_leaf=is_output)
+    return Model(network, Scaling.unmeasured(layout, config), config.precision)

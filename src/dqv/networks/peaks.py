@@ -10,9 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from dqv.networks.convolution import convolve
-from dqv.networks.layers import Conv, initial_weights
-from dqv.types import Array
+from dqv.core.types import Array
+from dqv.networks.kernels.convolution import convolve
+from dqv.networks.layers import Conv, initial_kernel
 
 _REACH = 2.0  # of the coordinates, either side of the centre
 _GRID_WEIGHT = 0.25  # at full weight, the grid's many features drown the peaks' few
@@ -25,8 +25,7 @@ class Peaks(eqx.Module):
     bias: Array
 
     def __init__(self, inputs: int, outputs: int, size: int, rng: np.random.Generator) -> None:
-        shape = size, size, inputs, outputs
-        self.weight, self.bias = initial_weights(shape, size * size * inputs, outputs, rng)
+        self.weight, self.bias = initial_kernel(inputs, outputs, size, rng)
 
     @property
     def width(self) -> int:

@@ -5,9 +5,9 @@ import dataclasses
 import jax.numpy as jnp
 from jax import lax
 
+from dqv.core.types import Array, Layout, Part
 from dqv.networks.torsos import HALVES_IMAGES
 from dqv.settings import Config
-from dqv.types import Array, Layout, Part
 
 
 def seen_layout(layout: Layout, config: Config) -> Layout:

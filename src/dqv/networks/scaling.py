@@ -1,4 +1,4 @@
-"""Brings inputs and values to a scale near 1. `training/statistics.py` measures that scale."""
+"""Brings inputs and values to a scale near 1. `learning/statistics.py` measures that scale."""
 
 import math
 from typing import Any, NamedTuple
@@ -7,8 +7,8 @@ import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 
+from dqv.core.types import Array, HostOrDevice, Layout, Part
 from dqv.settings import Config
-from dqv.types import Array, HostOrDevice, Layout, Part
 
 REACH = 4.0  # scales from the centre, within which a feature is only shifted and stretched
 _TAIL_HEIGHT = 4.0  # what an input gains when its excess beyond the reach grows e times

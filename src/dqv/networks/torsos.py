@@ -11,11 +11,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from dqv.errors import UsageError, unknown
+from dqv.core.errors import UsageError, unknown
+from dqv.core.types import Array, Layout, Part
 from dqv.networks.layers import Conv, Hidden
 from dqv.networks.peaks import GridAndPeaks, Peaks
 from dqv.settings import Config
-from dqv.types import Array, Layout, Part
 
 
 class Layer(NamedTuple):
@@ -105,10 +105,9 @@ def build_torso(layout: Layout, config: Config, custom: Any, rng: np.random.Gene
 
 
 def _check_name(name: str, layout: Layout) -> None:
-    if ":" in name:
-        raise UsageError(f"this agent has its own torso, {name}. In Python, pass it as torso=...")
     if name not in TORSOS:
-        raise unknown("torso", name, TORSOS)
+        hint = f"Choose from: {', '.join(TORSOS)}. In Python, pass your own as torso=..."
+        raise unknown("torso", name, TORSOS, hint)
     if CONVOLUTIONS.get(name) and not any(part.image_axes for part in layout.parts):
         raise UsageError(f"the {name} torso needs images, and there are none here. Use torso mlp.")
 
@@ -139,7 +138,8 @@ def _part_torso(part: Part, config: Config, rng: np.random.Generator) -> Torso:
 
 
 def _user_torso(custom: Any, layout: Layout, stack: int, rng: np.random.Generator) -> Torso:
-    shapes = tuple((stack,) * (stack > 1) + part.shape for part in layout.parts)
+    stack_axis = (stack,) if stack > 1 else ()
+    shapes = tuple(stack_axis + part.shape for part in layout.parts)
     shape = shapes[0] if len(shapes) == 1 else shapes
     if not isinstance(custom, eqx.Module):
         custom = custom(shape, key=jax.random.key(rng.integers(2**31)))

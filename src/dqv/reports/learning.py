@@ -34,7 +34,8 @@ def learning(results: Results, colours: drawing.Colours) -> Section:
         caption = (
             f"Return while training, against {unit}: the mean over seeds and its 95% interval."
         )
-        caption += " Time counts from the first metrics, after start-up." * (unit == "seconds")
+        if unit == "seconds":
+            caption += " Time counts from the first metrics, after start-up."
         blocks.append(Plot(f"return-by-{unit}", caption, figure))
     return Section("Learning", [*blocks, _time_to_target(results, list(groups))])
 

@@ -9,7 +9,7 @@ from typing import Any
 import jinja2
 import matplotlib
 
-from dqv.errors import UsageError
+from dqv.core.errors import UsageError
 from dqv.reports import drawing
 from dqv.reports.blocks import Plot, Section, Table
 from dqv.reports.learning import learning

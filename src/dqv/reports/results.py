@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from dqv.errors import UsageError, unknown
+from dqv.core.errors import UsageError, unknown
 from dqv.runs.folder import STUDY_FILE, SeedFolder, is_seed_folder, seed_folders
+from dqv.runs.run_settings import read_run_settings
 from dqv.settings import Config
 from dqv.settings.schema import INCIDENTAL
 from dqv.studies.index import listed_runs, read_index
@@ -124,7 +125,8 @@ def _add_study(results: Results, path: Path) -> None:
     on_disk = {file.parent for file in path.glob("*/*/seed-*/config.toml")}
     results.superseded += sorted(on_disk - listed_runs(path, index))
     results.titles.append(index["name"])
-    results.descriptions += [index["description"]] * bool(index["description"])
+    if index["description"]:
+        results.descriptions.append(index["description"])
     results.baseline = results.baseline or index["baseline"]
     results.targets |= {env.lower(): score for env, score in index["targets"].items()}
     for cell in index["cells"]:
@@ -142,7 +144,7 @@ def _add_study(results: Results, path: Path) -> None:
 
 
 def _read(folder: SeedFolder, agent: str = "", point: str = "") -> Run:
-    config, rows = folder.config(), folder.metrics()
+    config, rows = read_run_settings(folder).config, folder.metrics()
     tags = set().union(*rows)
     metrics = {tag: np.array([row.get(tag, np.nan) for row in rows], float) for tag in tags}
     if "seconds" in metrics:  # only the first seed of a kind has to compile, so that is left out

@@ -25,7 +25,7 @@ def problems(results: Results, _: Colours) -> Section:
     }
     text = "; ".join(f"{count} run(s) {what}" for what, count in counts.items() if count)
     warning = f"{text}. They have no final score, so the tables below may flatter their agents."
-    warnings = [warning] * bool(text)
+    warnings = [warning] if text else []
     if results.repeats:
         warnings.append(
             f"{len(results.repeats)} run(s) have the settings and seed of another and are left "
@@ -40,7 +40,7 @@ def problems(results: Results, _: Colours) -> Section:
     table = Table(
         "missing-runs", "Runs that do not count.", ["environment", "agent", "seed", "cause"], rows
     )
-    return Section("Missing runs", [table] * bool(rows), warnings)
+    return Section("Missing runs", [table] if rows else [], warnings)
 
 
 def tuning(results: Results, _: Colours) -> Section:
@@ -48,8 +48,11 @@ def tuning(results: Results, _: Colours) -> Section:
     for run, won in results.tuning:
         if run.result:
             score = run.result.get("mean_return", run.result.get("squared_error"))
-            scores[run.env, run.agent, run.point, "chosen" * won].append(score)
-    rows = [[*key[:3], len(x), float(np.mean(x)), key[3]] for key, x in scores.items()]
+            scores[run.env, run.agent, run.point, "chosen" if won else ""].append(score)
+    rows = [
+        [env, agent, point, len(x), float(np.mean(x)), choice]
+        for (env, agent, point, choice), x in scores.items()
+    ]
     caption = "Scores on the tuning seeds, which count nowhere else on this page."
     columns = ["environment", "agent", "settings", "seeds", "mean", "choice"]
-    return Section("Tuning", [Table("tuning", caption, columns, rows)] * bool(rows))
+    return Section("Tuning", [Table("tuning", caption, columns, rows)] if rows else [])

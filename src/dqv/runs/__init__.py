@@ -1,1 +1,1 @@
-"""What a run leaves on disk, and shows while it goes."""
+"""Runs: planning them, training their seeds, and what they leave on disk."""

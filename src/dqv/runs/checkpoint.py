@@ -7,6 +7,7 @@ and the part of a replay that has not changed is not written again.
 
 import functools
 import math
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -16,12 +17,12 @@ import numpy as np
 import xxhash
 from jax import lax
 
-from dqv.errors import UsageError
+from dqv.core.errors import UsageError
+from dqv.core.types import Array
 from dqv.runs import migrations
 from dqv.runs.files import PARTIAL, damaged, read_arrays, read_facts, write_arrays, write_atomically
-from dqv.runs.trees import named_leaves
+from dqv.runs.stored_names import NOT_STORED, leaf_names, stored_leaves
 from dqv.settings import Config
-from dqv.types import Array
 
 BLOCK_BYTES = 16 * 2**20
 _KIND = "dqv checkpoint"
@@ -44,7 +45,7 @@ class Checkpoints:
     def save(self, step: int, tree: Any, position: Position, facts: dict[str, Any]) -> None:
         self.folder.mkdir(exist_ok=True)
         arrays, blocks, shapes = {}, {}, {}
-        for name, leaf in named_leaves(tree).items():
+        for name, leaf in stored_leaves(tree).items():
             leaf = jax.random.key_data(leaf) if _is_key(leaf) else leaf
             shape = shapes[name] = leaf.shape[len(position) :]
             if math.prod(shape) * leaf.dtype.itemsize <= BLOCK_BYTES:
@@ -63,11 +64,10 @@ class Checkpoints:
     ) -> tuple[Any, dict[str, Any]]:
         """`tree` with this checkpoint at `position`, and its facts. Drop `tree`: it is reused."""
         arrays, facts = read_arrays(self._file(step), _KIND)
-        originals, leaves = named_leaves(tree), []
-        if facts["format"] == 1:
-            arrays, facts = migrations.checkpoint(arrays, facts, originals, config)
-        for name, original in originals.items():
-            if facts.get("is_partial") and name not in facts["shapes"]:
+        names, leaves = leaf_names(tree), []
+        arrays, facts = migrations.checkpoint(arrays, facts, stored_leaves(tree), config)
+        for name, original in zip(names, jax.tree.leaves(tree), strict=True):
+            if name is NOT_STORED or name in facts.get("left_fresh", ()):
                 leaves.append(original)
                 continue
             leaf = jax.random.key_data(original) if _is_key(original) else original
@@ -119,6 +119,20 @@ class Checkpoints:
         if xxhash.xxh3_128_hexdigest(data) != digest:
             raise damaged(file, "it is missing or does not match its checksum")
         return np.frombuffer(data, dtype)
+
+
+def resume_steps(stores: Mapping[int, Checkpoints]) -> list[int | None]:
+    """For each seed, its last checkpoint that the seeds mapped with it also reached."""
+    steps = {seed: store.steps() for seed, store in stores.items()}
+
+    def is_complete(seed: int, step: int) -> bool:
+        partners = set(stores[seed].facts(step)["seeds"]) & set(steps)
+        return all(max(steps[partner], default=-1) >= step for partner in partners)
+
+    return [
+        next((step for step in reversed(steps[seed]) if is_complete(seed, step)), None)
+        for seed in stores
+    ]
 
 
 def _is_key(leaf: Array) -> bool:

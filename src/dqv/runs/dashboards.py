@@ -5,7 +5,7 @@ import time
 from pathlib import Path
 from typing import Any, Protocol
 
-from dqv.errors import UsageError
+from dqv.core.errors import UsageError
 from dqv.settings import Config
 
 

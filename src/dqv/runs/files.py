@@ -13,7 +13,7 @@ import safetensors
 import safetensors.numpy
 import xxhash
 
-from dqv.errors import UsageError
+from dqv.core.errors import UsageError, WriteError
 
 FORMAT = 2
 PARTIAL = ".partial"
@@ -29,6 +29,17 @@ def write_atomically(path: Path, *pieces: Any) -> None:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def writing(step: int) -> Generator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise WriteError(
+            f"cannot write the run at step {step:,}: {error.strerror}. What it saved before is "
+            "kept. Mend the cause, then go on from that."
+        ) from error
 
 
 def read_json(path: Path) -> dict[str, Any]:

@@ -11,16 +11,13 @@ from typing import Any
 
 import filelock
 
-from dqv.errors import UsageError
-from dqv.runs import metrics_file, migrations
+from dqv.core.errors import UsageError
+from dqv.runs import metrics_file
 from dqv.runs.checkpoint import Checkpoints
 from dqv.runs.files import PARTIAL, damaged, read_json, write_atomically
-from dqv.runs.model_file import saved_settings, settings_from
-from dqv.settings import Config, Settings
-from dqv.settings.file import read_settings, settings_text
-from dqv.settings.schema import EVALUATION, INCIDENTAL, LENGTH, SETTINGS
+from dqv.settings import Settings
+from dqv.settings.file import settings_text
 
-_MAY_CHANGE = {*INCIDENTAL, *EVALUATION, *LENGTH, "eval_env"}  # between a checkpoint and its resume
 STUDY_FILE = "study.json"
 
 
@@ -61,36 +58,6 @@ class SeedFolder:
             raise UsageError(f"cannot write to {run}: {error.strerror}. Choose another.") from None
         return folder
 
-    def update_settings(self, settings: Settings) -> None:
-        file = read_settings(self.config_file)
-        if file.values != settings.config.to_dict() or file.origin != settings.origin:
-            write_atomically(self.config_file, settings_text(settings).encode())
-
-    def settings(self) -> Settings:
-        """From config.toml. Lines that it has lost come from what the run saved."""
-        file = read_settings(self.config_file)
-        if file.origin is not None and file.values.keys() == SETTINGS.keys():
-            return Settings(Config(**file.values), file.origin)
-        # Only config.toml, which its owner can read, may name a module to import.
-        if "env" in file.values and (saved := self._saved_settings()):
-            return saved.changed(**{"eval_env": "", **file.values})
-        file = migrations.settings_file(file)
-        if (lost := SETTINGS.keys() - file.values.keys()) or file.origin is None:
-            raise damaged(self.config_file, f"it lacks {', '.join(sorted(lost)[:3])}")
-        return Settings(Config(**file.values), file.origin)
-
-    def check_was_trained_with(self, config: Config) -> None:
-        saved = self._saved_settings()
-        for name, value in saved.config.to_dict().items() if saved else ():
-            if name not in _MAY_CHANGE and getattr(config, name) != value:
-                raise UsageError(
-                    f"{self.config_file} has {name} = {getattr(config, name)!r}, but the "
-                    f"run was trained with {value!r}. Put that back, or start a new run."
-                )
-
-    def config(self) -> Config:
-        return self.settings().config
-
     def metrics(self) -> list[dict[str, Any]]:
         return metrics_file.read_rows(self.metrics_file)
 
@@ -130,25 +97,22 @@ class SeedFolder:
         finally:
             lock.release()
 
-    def _saved_settings(self) -> Settings | None:
-        """Those that the last checkpoint was made with, or else the model."""
-        steps = self.checkpoints.steps()
-        if steps and "settings" in (facts := self.checkpoints.facts(steps[-1])):
-            return settings_from(facts)
-        return saved_settings(self.model_file) if self.model_file.exists() else None
-
 
 @contextlib.contextmanager
 def new_run(run: Path, seeds: Sequence[Settings]) -> Generator[list[SeedFolder]]:
-    """A folder for each seed. They go again if the run is refused before it has done any work."""
+    """A folder for each seed. They go again if the run never begins, or is refused at once."""
     check_is_free(run)
     new_levels = [level for level in (run, *run.parents) if not os.access(level, os.F_OK)]
     folders: list[SeedFolder] = []
     try:
         folders.extend(SeedFolder.create(run, settings) for settings in seeds)
         yield folders
-    except UsageError:
-        if not any(folder.model_file.exists() or folder.checkpoints.steps() for folder in folders):
+    except BaseException as error:
+        has_begun = any(folder.metrics_file.exists() for folder in folders)
+        has_work = any(
+            folder.model_file.exists() or folder.checkpoints.steps() for folder in folders
+        )
+        if not has_begun or (isinstance(error, UsageError) and not has_work):
             for folder in folders:
                 shutil.rmtree(folder.path)
             with contextlib.suppress(OSError):  # something else is in it by now

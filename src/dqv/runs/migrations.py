@@ -1,4 +1,4 @@
-"""From format 1 to today's. The rest of the code knows only the newest format."""
+"""From format 1 to today's. Whatever is read passes through here, and today's is left as it is."""
 
 import dataclasses
 import re
@@ -10,31 +10,41 @@ import numpy as np
 from dqv.settings import Config, Origin, presets
 from dqv.settings.file import SettingsFile
 from dqv.settings.parsing import checked
-from dqv.settings.resolve import check_names, named_defaults
+from dqv.settings.resolve import DEFINE_AN_AGENT, check_names, named_defaults
 from dqv.settings.schema import SETTINGS
 
 Arrays = dict[str, np.ndarray]
 
 # What format 1 may lack, with the values that its runs had in effect.
-_LATER_SETTINGS = {"exploration_repeat": 1, "eval_env": "", "watkins_cut": False}
+_LATER_SETTINGS = {"exploration_repeat": 1, "eval_env": "", "watkins_cut": False, "task": "control"}
 _CLIPPED_AT = 10.0  # standard deviations
 
 
-def settings_file(file: SettingsFile) -> SettingsFile:
+def settings_file(file: SettingsFile, result: Mapping[str, Any] | None = None) -> SettingsFile:
     """A run's config.toml had no origin. Unlike a user's own file, it spelled everything out."""
     if file.origin is not None or len(file.values) < 0.75 * len(SETTINGS):
         return file
     values = _LATER_SETTINGS | file.values
-    return dataclasses.replace(file, values=values, origin=_guessed_origin(values))
+    if "squared_error" in (result or {}):  # only its result showed a policy evaluation
+        values |= {"task": "policy-evaluation", **presets.TASKS["policy-evaluation"]}
+    origin = _guessed_origin(values)
+    if "eval_max_steps" in values:  # mostly the time limit, which another environment replaces
+        derived = {**origin.derived, "eval_max_steps": values["eval_max_steps"]}
+        origin = dataclasses.replace(origin, derived=derived)
+    return dataclasses.replace(file, values=values, origin=origin)
 
 
 def model_facts(facts: dict[str, Any]) -> dict[str, Any]:
+    if facts["format"] > 1:
+        return facts
     values = _LATER_SETTINGS | checked(facts["settings"])
     return facts | {"settings": values, "origin": dataclasses.asdict(_guessed_origin(values))}
 
 
-def model_arrays(arrays: Arrays, names: Collection[str]) -> Arrays:
+def model_arrays(arrays: Arrays, facts: dict[str, Any], names: Collection[str]) -> Arrays:
     """`names` are today's, for this model."""
+    if facts["format"] > 1:
+        return arrays
     old = _popped(arrays, "scaling.")
     scaling = {
         "reward.unit": np.sqrt(old["reward_square"]),
@@ -61,9 +71,11 @@ def model_arrays(arrays: Arrays, names: Collection[str]) -> Arrays:
 def checkpoint(
     arrays: Arrays, facts: dict[str, Any], names: Collection[str], config: Config
 ) -> tuple[Arrays, dict[str, Any]]:
-    """What format 1 did not have is left out, and so starts afresh."""
+    """The facts then say which of the `names` it lacked, and whether episodes must restart."""
+    if facts["format"] > 1:
+        return arrays, facts
     model_names = [name.removeprefix("state.model.") for name in names]
-    model = model_arrays(_popped(arrays, "state.model."), model_names)
+    model = model_arrays(_popped(arrays, "state.model."), facts, model_names)
     arrays |= {f"state.model.{name}": array for name, array in model.items()}
 
     old = _popped(arrays, "state.statistics.")
@@ -82,46 +94,61 @@ def checkpoint(
     arrays |= _among(names, "state.statistics.", statistics)
     arrays["state.tally.largest_reward"] = np.asarray(unit, np.float32)
 
-    if restarts := environment_changed(config):
+    if restarts := environment_changed(facts, config):
         _popped(arrays, "environments.")
-    shapes = {name: facts["shapes"][name] for name in facts["blocks"]}
+    blocks = {_renamed(name): digests for name, digests in facts["blocks"].items()}
+    arrays = {_renamed(name): array for name, array in arrays.items()}
+    shapes = {_renamed(name): facts["shapes"][name] for name in facts["blocks"]}
     shapes |= {name: list(np.shape(array)) for name, array in arrays.items()}
-    return arrays, facts | {"shapes": shapes, "is_partial": True, "restarts_episodes": restarts}
+    return arrays, facts | {
+        "blocks": blocks,
+        "shapes": shapes,
+        "left_fresh": set(names) - shapes.keys(),
+        "restarts_episodes": restarts,
+    }
 
 
-def environment_changed(config: Config) -> bool:
+def environment_changed(facts: dict[str, Any], config: Config) -> bool:
     """Seaquest was another program, with easier rules."""
-    return config.env == "MinAtar/Seaquest-v1"
+    return facts["format"] == 1 and config.env == "MinAtar/Seaquest-v1"
 
 
-def fingerprinted_settings(config: Config) -> dict[str, Any]:
-    """A study's folders were named by all settings, the incidental ones too."""
-    return config.to_dict()
+def former_fingerprint(config: Config) -> dict[str, Any]:
+    """A study's folders were named by all settings, even those that changed nothing."""
+    values = config.to_dict()
+    if unread := presets.TASKS[config.task].keys() - {"watkins_cut", "normalize_rewards"}:
+        defaults = named_defaults(values | {"task": "control"}, "vector")
+        values |= {name: defaults[name] for name in unread}
+    return values
 
 
 def _guessed_origin(values: Mapping[str, Any]) -> Origin:
     """A setting that has its default counts as derived, for the family that most of them fit."""
     check_names(values)
-    named = {name: values[name] for name in ("agent", "preset") if name in values}
+    named = {name: values[name] for name in ("agent", "preset", "task") if name in values}
     row = presets.AGENTS[named.get("agent", Config().agent)]
     if values.get("replay", row["replay"]) != row["replay"]:
         named["replay"] = values["replay"]
 
     def at_default(family: str) -> dict[str, Any]:
         defaults = named_defaults(named, family)
-        defaults["value_learning_rate"] = values.get("learning_rate")
+        defaults |= {"value_learning_rate": values.get("learning_rate"), "eval_max_steps": None}
         return {name: value for name, value in values.items() if value == defaults[name]}
 
     family = max(presets.PRESETS[named.get("preset", "fast")], key=lambda x: len(at_default(x)))
     derived = at_default(family)
     if "agent" not in values:
-        derived |= {name: values[name] for name in ("rule", "network", "replay") if name in values}
+        derived |= {name: values[name] for name in DEFINE_AN_AGENT if name in values}
     unnamed = [
         name
         for name in ("env", "eval_env", "rule", "torso")
         if re.search(r"<|\.\.\.", values.get(name, ""))
     ]
     return Origin(family, derived, tuple(unnamed))
+
+
+def _renamed(name: str) -> str:
+    return name.replace("state.optimizer.", "state.optimizer.moments.", 1)
 
 
 def _popped(arrays: Arrays, prefix: str) -> Arrays:

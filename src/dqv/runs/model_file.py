@@ -10,13 +10,14 @@ from typing import Any
 import jax
 import numpy as np
 
+from dqv.core.errors import UsageError
 from dqv.envs.space_json import from_json, to_json
 from dqv.envs.spaces import Spaces
-from dqv.errors import UsageError
 from dqv.networks import Model, outline_model
+from dqv.networks.torsos import TORSOS
 from dqv.runs import migrations
 from dqv.runs.files import read_arrays, read_facts, write_arrays
-from dqv.runs.trees import named_leaves
+from dqv.runs.stored_names import stored_leaves
 from dqv.settings import Config, Origin, Settings
 from dqv.settings.parsing import checked
 
@@ -49,20 +50,23 @@ def save_model(path: Path, trained: Trained) -> None:
         "score": trained.score,
         "versions": _versions(),
     }
-    arrays = {name: np.asarray(leaf) for name, leaf in named_leaves(trained.model).items()}
+    arrays = {name: np.asarray(leaf) for name, leaf in stored_leaves(trained.model).items()}
     write_arrays(path, _KIND, arrays, facts)
 
 
 def load_model(path: Path, torso: Any = None) -> Trained:
     arrays, facts = read_arrays(path, _KIND)
-    settings = _settings_of_model(facts)
+    settings = settings_from(migrations.model_facts(facts))
     config = settings.config
     observation, action = from_json(facts["observation_space"]), from_json(facts["action_space"])
     spaces = Spaces(observation, action, facts["masked"])
+    if torso is None and config.torso not in TORSOS:
+        raise UsageError(
+            f"this agent has its own torso, {config.torso}. In Python, pass it as torso=..."
+        )
     template = outline_model(spaces.layout, config, torso)
-    shapes = {name: np.shape(leaf) for name, leaf in named_leaves(template).items()}
-    if facts["format"] == 1:
-        arrays = migrations.model_arrays(arrays, shapes)
+    shapes = {name: np.shape(leaf) for name, leaf in stored_leaves(template).items()}
+    arrays = migrations.model_arrays(arrays, facts, shapes)
     if shapes != {name: array.shape for name, array in arrays.items()}:
         raise UsageError(
             f"the weights in {path} do not fit this torso. Pass the one that the agent was "
@@ -77,7 +81,11 @@ def saved_score(path: Path) -> float | None:
 
 
 def saved_settings(path: Path) -> Settings:
-    return _settings_of_model(read_facts(path, _KIND))
+    return settings_from(migrations.model_facts(saved_facts(path)))
+
+
+def saved_facts(path: Path) -> dict[str, Any]:
+    return read_facts(path, _KIND)
 
 
 def settings_facts(settings: Settings) -> dict[str, Any]:
@@ -86,10 +94,6 @@ def settings_facts(settings: Settings) -> dict[str, Any]:
 
 def settings_from(facts: dict[str, Any]) -> Settings:
     return Settings(Config(**checked(facts["settings"])), Origin.from_dict(facts["origin"]))
-
-
-def _settings_of_model(facts: dict[str, Any]) -> Settings:
-    return settings_from(migrations.model_facts(facts) if facts["format"] == 1 else facts)
 
 
 @functools.cache

@@ -6,10 +6,10 @@ import inspect
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from dqv.core.errors import UsageError, unknown
+from dqv.core.types import Rule
 from dqv.envs.registry import bare_name, import_module
-from dqv.errors import UsageError, unknown
 from dqv.rules import RULES
-from dqv.types import Rule
 
 
 class PartName(NamedTuple):

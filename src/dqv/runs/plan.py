@@ -1,22 +1,27 @@
 """A plan: settings, environments and the user's own parts, checked before anything is written."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
+from dqv.core.errors import UsageError
+from dqv.core.types import Rule
+from dqv.drivers.algorithm import Algorithm, Start, shared_algorithm
+from dqv.drivers.driver import Driver
 from dqv.envs.registry import bare_name, find_source
 from dqv.envs.source import Source
-from dqv.errors import UsageError
+from dqv.learning.optimizer import Rates
 from dqv.networks import Model, build_model, outline_model
 from dqv.runs.dashboards import check_installed
 from dqv.runs.parts import find_rule, part_name, pass_again, saved_env_kwargs
+from dqv.runs.tasks import Setup, setup_for
 from dqv.settings import Config, Settings
 from dqv.settings.file import SettingsFile
 from dqv.settings.parsing import checked
-from dqv.settings.resolve import Task, check_against, check_names, resolve
-from dqv.training.step import Algorithm, shared_algorithm
-from dqv.types import Rule
+from dqv.settings.resolve import Environments, check_against, check_names, resolve
 
 
 @dataclass(frozen=True)
@@ -33,7 +38,24 @@ class Plan:
 
     @property
     def algorithm(self) -> Algorithm:
-        return shared_algorithm(self.config.for_compiler(), self.source.spaces.layout, self.rule)
+        setup, layout = self.setup, self.source.spaces.layout
+        return shared_algorithm(
+            self.config.for_compiler(), layout, setup.rule, setup.make_experience
+        )
+
+    @property
+    def setup(self) -> Setup:
+        return setup_for(self.config, self.source, self.rule)
+
+    @property
+    def evaluation_source(self) -> Source:
+        return self.eval_source or self.source
+
+    def start(self, model: Model) -> Start:
+        return Start(model, np.uint32(self.config.seed), Rates.of(self.config))
+
+    def driver(self, starts: Sequence[Start]) -> Driver:
+        return self.setup.make_driver(self.algorithm, starts)
 
     def with_settings(self, **values: Any) -> "Plan":
         return dataclasses.replace(self, settings=self.settings.changed(**values))
@@ -63,17 +85,18 @@ def make_plan(
         given.setdefault("env_kwargs", in_file)
     source = find_source(env, given.get("env_kwargs", {}))
 
-    is_the_files = file.origin is None or bare_name(source.name) == bare_name(
-        file.values.get("env", source.name)
-    )
-    eval_env = _environment("eval_env", eval_env, given, file if is_the_files else SettingsFile({}))
+    is_another = file.origin is not None and not _is_named(source, file.values.get("env", ""))
+    eval_env = _environment("eval_env", eval_env, given, SettingsFile({}) if is_another else file)
     eval_source = find_eval_source(eval_env, source)
+    envs = _described(source, eval_source)
+    is_altered = envs.eval_name != file.values.get("eval_env", "")
+    is_altered |= given.get("env_kwargs", {}) != file.values.get("env_kwargs", {})
+    envs = dataclasses.replace(envs, differ_from_file=is_another or is_altered)
 
     unnamed = [key for key, name in names.items() if not name.identifies]
     sources = {"env": source, "eval_env": eval_source}
     unnamed += [key for key, found in sources.items() if found and not found.has_id]
-    task = _task(source, eval_source, is_the_files)
-    return plan_for(resolve(given, task, file, tuple(unnamed)), source, eval_source, **parts)
+    return plan_for(resolve(given, envs, file, tuple(unnamed)), source, eval_source, **parts)
 
 
 def plan_for(
@@ -85,7 +108,7 @@ def plan_for(
 ) -> Plan:
     """With settings that are resolved already."""
     config = settings.config
-    check_against(config, _task(source, eval_source))
+    check_against(config, _described(source, eval_source))
     check_installed(config)
     plan = Plan(settings, source, rule or find_rule(config.rule), torso, eval_source)
     _ = plan.outline(), plan.algorithm  # they refuse a network or a rule that cannot work
@@ -102,6 +125,10 @@ def find_eval_source(eval_env: Any, source: Source) -> Source | None:
     return eval_source
 
 
+def _is_named(source: Source, name: str) -> bool:
+    return bare_name(source.name) == bare_name(name)
+
+
 def _environment(setting: str, argument: Any, given: Mapping[str, Any], file: SettingsFile) -> Any:
     if argument is not None:
         return argument
@@ -112,12 +139,11 @@ def _environment(setting: str, argument: Any, given: Mapping[str, Any], file: Se
     return file.values.get(setting, "")
 
 
-def _task(source: Source, eval_source: Source | None, is_the_files: bool = True) -> Task:
-    return Task(
+def _described(source: Source, eval_source: Source | None) -> Environments:
+    return Environments(
         name=source.name,
         family=source.family,
         eval_name=eval_source.name if eval_source else "",
         time_limit=(eval_source or source).time_limit,
         fixed_num_envs=source.fixed_num_envs,
-        is_the_files=is_the_files,
     )

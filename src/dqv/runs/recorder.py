@@ -2,20 +2,17 @@
 
 import contextlib
 import os
-from collections.abc import Generator, Sequence
+from collections.abc import Generator
 from typing import Any
 
-from dqv.errors import TrainingError, UsageError
+from dqv.core.errors import UsageError
 from dqv.runs import metrics_file
 from dqv.runs.dashboards import Dashboard, open_dashboards
 from dqv.runs.files import PARTIAL, write_atomically
 from dqv.runs.folder import SeedFolder
 from dqv.runs.model_file import Trained, save_model, saved_score
+from dqv.runs.run_settings import update_run_settings
 from dqv.settings import Settings
-
-
-class WriteError(TrainingError):
-    pass
 
 
 class Recorder:
@@ -23,6 +20,7 @@ class Recorder:
         """This reads all that it will need, so that damage is refused before anything changes."""
         self.folder, self.checkpoints = folder, folder.checkpoints
         self.checkpoint_step = checkpoint_step
+        self._known_steps = set(self.checkpoints.steps())
         self._best = saved_score(folder.best_file) if folder.best_file.exists() else None
         self._kept_rows: list[metrics_file.Row] | None = []
         if checkpoint_step is not None:
@@ -32,7 +30,7 @@ class Recorder:
         self._dashboards: list[Dashboard] = []
 
     def check_is_current(self) -> None:
-        if max(self.checkpoints.steps(), default=0) > (self.checkpoint_step or 0):
+        if set(self.checkpoints.steps()) - self._known_steps:
             raise UsageError(
                 f"another process has trained {self.folder.path} further. Take it up with "
                 "Agent.resume."
@@ -46,7 +44,7 @@ class Recorder:
             self._dashboards = open_dashboards(folder.path, settings.config, step)
             for dashboard in self._dashboards:
                 stack.callback(dashboard.close)
-            folder.update_settings(settings)
+            update_run_settings(folder, settings)
             if self._kept_rows is not None:
                 text = metrics_file.encoded(self._kept_rows)
                 write_atomically(folder.metrics_file, text)
@@ -73,35 +71,10 @@ class Recorder:
 
     def checkpoint(self, step: int, tree: Any, position: tuple[int, ...], facts: Any) -> None:
         os.fsync(self._metrics.fileno())
+        self._known_steps.add(step)
         self.checkpoints.save(step, tree, position, facts)
 
     def commit(self, step: int | None) -> None:
         """Make the checkpoint at `step` the only one."""
         self.checkpoint_step = step
         self.checkpoints.keep_only(step)
-
-
-@contextlib.contextmanager
-def writing(step: int) -> Generator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise WriteError(
-            f"cannot write the run at step {step:,}: {error.strerror}. The last checkpoint is "
-            "kept; mend the cause, then resume."
-        ) from error
-
-
-def resume_steps(seeds: Sequence[int], folders: Sequence[SeedFolder]) -> list[int | None]:
-    """For each seed, its last checkpoint that the seeds mapped with it also reached."""
-    stores = {seed: folder.checkpoints for seed, folder in zip(seeds, folders, strict=True)}
-    steps = {seed: store.steps() for seed, store in stores.items()}
-
-    def is_complete(seed: int, step: int) -> bool:
-        partners = set(stores[seed].facts(step)["seeds"]) & set(steps)
-        return all(max(steps[partner], default=-1) >= step for partner in partners)
-
-    return [
-        next((step for step in reversed(steps[seed]) if is_complete(seed, step)), None)
-        for seed in seeds
-    ]

@@ -1,31 +1,32 @@
-"""Taking up what a run saved: its settings, its environment and the user's own parts."""
+"""Plans that take up a saved run or model, with the user's own parts passed again."""
 
-from collections.abc import Callable, Iterator
+import dataclasses
 from pathlib import Path
 from typing import Any
 
-from dqv.analysis.evaluation import evaluation_config
+from dqv.core.errors import UsageError
 from dqv.envs.registry import bare_name, find_source
 from dqv.envs.source import Source
-from dqv.errors import UsageError
 from dqv.networks.torsos import TORSOS
 from dqv.rules import RULES
-from dqv.runs.folder import SeedFolder, seed_folders
-from dqv.runs.model_file import Trained, load_model
+from dqv.runs.folder import SeedFolder
+from dqv.runs.model_file import Trained
 from dqv.runs.parts import find_rule, part_name, pass_again, saved_env_kwargs
 from dqv.runs.plan import Plan, find_eval_source, make_plan, plan_for
+from dqv.runs.run_settings import check_was_trained_with, read_run_settings
 from dqv.settings import Config, Settings
 from dqv.settings.file import SettingsFile
+from dqv.settings.resolve import FIXED_BY_OBJECTS, with_time_limit
 
 
 def saved_plan(folder: SeedFolder, env: Any, eval_env: Any, rule: Any, torso: Any) -> Plan:
     """The plan that goes on with a seed. What is passed again stands in for what was saved."""
-    settings = folder.settings()
+    settings = read_run_settings(folder)
     if env is None:
-        env = _recorded_env(settings, "env", folder.path)
+        env = recorded_env(settings, "env", folder.path)
     if eval_env is None:
-        eval_env = _recorded_env(settings, "eval_env", folder.path)
-    folder.check_was_trained_with(settings.config)
+        eval_env = recorded_env(settings, "eval_env", folder.path)
+    check_was_trained_with(folder, settings.config)
     parts = _own_parts(settings.config, rule, torso)
     for key, part in parts.items():
         name = part_name(part)
@@ -47,48 +48,16 @@ def saved_plan(folder: SeedFolder, env: Any, eval_env: Any, rule: Any, torso: An
 
 def plan_to_learn_on(trained: Trained, env: Any, rule: Any, torso: Any) -> Plan:
     """A new run from a model's weights, with all of its settings."""
-    config, source = trained.config, source_for(trained, env)
-    values = config.to_dict() | {"eval_env": ""}
-    values["env_kwargs"] = saved_env_kwargs(values, env)
-    if source.fixed_num_envs:
-        values |= {"num_envs": source.fixed_num_envs, "async_envs": False, "eval_interval": 0}
-    return make_plan(source, _own_parts(config, rule, torso), file=SettingsFile(values))
-
-
-def saved_agents(
-    path: Path,
-    warn: Callable[[str], None],
-    episodes: Any,
-    best: bool = False,
-    env: str | None = None,
-    **settings: Any,
-) -> Iterator[tuple[Trained, Source, Config]]:
-    """Each model of a run, or a lone one, with its environment and settings to play it by."""
-    files: dict[Path, Any] = {path: None}
-    if not path.is_file() and path.suffix != ".safetensors":
-        folders = {f.best_file if best else f.model_file: f for f in seed_folders(path)}
-        files = {file: folder for file, folder in folders.items() if file.exists()}
-        if not files and best:
-            raise UsageError(
-                f"{path} has no best model yet. It needs an eval_interval; leave --best out."
-            )
-        if not files:
-            raise UsageError(f"{path} has no model yet. Resume it first.")
-        for file in folders.keys() - files:
-            warn(f"{file} is missing, so that seed is left out.")
-    for file, folder in files.items():
-        trained = load_model(file)
-        config = evaluation_config(trained.config, episodes, settings)
-        yield trained, evaluation_source(trained, env, folder), config
-
-
-def evaluation_source(trained: Trained, env: Any, folder: SeedFolder | None = None) -> Source:
-    """`env`, or else where the agent's run evaluated it, if that has an id, or else trained it."""
-    # Only a run's config.toml, which its owner can read, may name a module. A model may not.
-    settings, path = (folder.settings(), folder.path) if folder else (trained.settings, None)
-    if env is None and settings.config.eval_env and "eval_env" not in settings.origin.unnamed:
-        env = find_source(_recorded_env(settings, "eval_env", path), {})
-    return source_for(trained, _recorded_env(settings, "env", path) if env is None else env)
+    keywords: dict[str, Any] = _own_parts(trained.config, rule, torso)
+    source = source_for(trained, env)
+    keywords |= {"eval_env": "", "env_kwargs": saved_env_kwargs(trained.config.to_dict(), env)}
+    # Only the new environment's copies and its time limit may overrule a saved setting.
+    values = with_time_limit(trained.settings, source.time_limit).config.to_dict()
+    for name in FIXED_BY_OBJECTS if source.fixed_num_envs else ():
+        del values[name]
+    plan = make_plan(source, keywords, file=SettingsFile(values))
+    origin = dataclasses.replace(plan.settings.origin, derived=trained.settings.origin.derived)
+    return dataclasses.replace(plan, settings=Settings(plan.config, origin))
 
 
 def source_for(trained: Trained, env: Any) -> Source:
@@ -113,7 +82,7 @@ def _own_parts(config: Config, rule: Any, torso: Any) -> dict[str, Any]:
     return parts
 
 
-def _recorded_env(settings: Settings, setting: str, folder: Path | None) -> str:
+def recorded_env(settings: Settings, setting: str, folder: Path | None) -> str:
     """An id from a run's settings, unless opening it could run code that came with the data."""
     name = getattr(settings.config, setting)
     if setting in settings.origin.unnamed:

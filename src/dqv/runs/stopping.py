@@ -6,8 +6,8 @@ import threading
 from collections.abc import Generator
 from types import FrameType
 
-from dqv.errors import TrainingError
-from dqv.signals import STOP_SIGNALS
+from dqv.core.errors import WorkerDiedError
+from dqv.core.signals import STOP_SIGNALS
 
 
 @contextlib.contextmanager
@@ -29,7 +29,7 @@ def stop_requests() -> Generator[threading.Event]:
     before = {int(number): signal.signal(number, request) for number in numbers}
     try:
         yield stop
-    except (EOFError, ConnectionError, TrainingError):
+    except (EOFError, ConnectionError, WorkerDiedError):
         if not received:  # otherwise the signal also ended the environments' processes
             raise
     finally:

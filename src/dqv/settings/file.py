@@ -8,7 +8,7 @@ from typing import Any
 
 import tomli_w
 
-from dqv.errors import UsageError
+from dqv.core.errors import UsageError
 from dqv.settings.origin import Origin, Settings
 from dqv.settings.parsing import canonical_key, checked
 

@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from dqv.errors import UsageError, unknown
+from dqv.core.errors import UsageError, unknown
 from dqv.settings.schema import SETTINGS
 
 _LONGEST_LIST = 100_000

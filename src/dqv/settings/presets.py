@@ -2,16 +2,16 @@
 
 from typing import Any
 
-Settings = dict[str, Any]
+Table = dict[str, Any]
 
 
-def _agent(rule: str, network: str, **more: Any) -> Settings:
+def _agent(rule: str, network: str, **more: Any) -> Table:
     return {"rule": rule, "network": network, "replay": "uniform", **more}
 
 
-_DUELING_TRICKS: Settings = {"rescale_gradient": True, "max_grad_norm": 10.0}
+_DUELING_TRICKS: Table = {"rescale_gradient": True, "max_grad_norm": 10.0}
 
-AGENTS: dict[str, Settings] = {
+AGENTS: dict[str, Table] = {
     "dqn": _agent("dqn", "single"),
     "ddqn": _agent("ddqn", "single"),
     "dueling": _agent("ddqn", "dueling", **_DUELING_TRICKS),
@@ -25,15 +25,15 @@ AGENTS: dict[str, Settings] = {
 }
 
 # Schaul et al. 2016
-REPLAYS: dict[str, Settings] = {
+REPLAYS: dict[str, Table] = {
     "uniform": {},
     "proportional": {"priority_alpha": 0.6, "priority_beta": 0.4},
     "rank": {"priority_alpha": 0.7, "priority_beta": 0.5},
 }
 
-_NORMALIZED: Settings = {"normalize_observations": True, "normalize_rewards": True}
+_NORMALIZED: Table = {"normalize_observations": True, "normalize_rewards": True}
 
-_FAST_VECTOR: Settings = {
+_FAST_VECTOR: Table = {
     **_NORMALIZED,
     "total_timesteps": 200_000,
     "num_envs": 16,
@@ -54,7 +54,7 @@ _FAST_VECTOR: Settings = {
     "eval_interval": 20_000,
 }
 
-_FAST_MINATAR: Settings = {
+_FAST_MINATAR: Table = {
     "total_timesteps": 1_000_000,
     "num_envs": 16,
     "torso": "minatar",
@@ -75,7 +75,7 @@ _FAST_MINATAR: Settings = {
     "log_interval": 10_000,
 }
 
-_FAST_PIXELS: Settings = {
+_FAST_PIXELS: Table = {
     "normalize_observations": True,
     "total_timesteps": 1_000_000,
     "hidden_sizes": (128,),
@@ -95,9 +95,9 @@ _FAST_PIXELS: Settings = {
     "log_interval": 10_000,
 }
 
-_ATARI: Settings = {"frame_stack": 4, "clip_rewards": True, "num_envs": 16}
+_ATARI: Table = {"frame_stack": 4, "clip_rewards": True, "num_envs": 16}
 
-_FAST_ATARI: Settings = {
+_FAST_ATARI: Table = {
     **_FAST_PIXELS,
     **_ATARI,
     "total_timesteps": 2_500_000,
@@ -114,7 +114,7 @@ _FAST_ATARI: Settings = {
     "eval_eps": 0.001,
 }
 
-_NATURE: Settings = {
+_NATURE: Table = {
     **_ATARI,
     "total_timesteps": 50_000_000,
     "torso": "nature",
@@ -136,7 +136,7 @@ _NATURE: Settings = {
     "log_interval": 10_000,
 }
 
-_DUELING_PAPER: Settings = {
+_DUELING_PAPER: Table = {
     **_NATURE,
     "target_update_interval": 30_000,
     "exploration_final_eps": 0.01,
@@ -146,7 +146,7 @@ _DUELING_PAPER: Settings = {
 }
 
 # For each preset, its settings for each family of environments that it suits.
-PRESETS: dict[str, dict[str, Settings]] = {
+PRESETS: dict[str, dict[str, Table]] = {
     "fast": {
         "vector": _FAST_VECTOR,
         "minatar": _FAST_MINATAR,
@@ -185,5 +185,25 @@ PRESETS: dict[str, dict[str, Settings]] = {
     },
 }
 
+# A paper's preset overrules an agent's row, as it is that paper's protocol. These do not.
+YIELD_TO_AGENTS = {"fast"}
+
 # What a preset changes when the replay is prioritized.
-WITH_PRIORITIES: dict[str, Settings] = {"dueling-paper": {"learning_rate": 6.25e-5}}
+WITH_PRIORITIES: dict[str, Table] = {"dueling-paper": {"learning_rate": 6.25e-5}}
+
+# What a task fixes, whatever is given. A step of policy evaluation is one minibatch.
+TASKS: dict[str, Table] = {
+    "control": {},
+    "policy-evaluation": {
+        "num_envs": 1,
+        "train_freq": 1,
+        "gradient_steps": 1,
+        "learning_starts": 0,
+        "n_steps": 1,
+        "watkins_cut": False,
+        "frame_stack": 1,
+        "normalize_rewards": False,
+        "eval_interval": 0,
+        "final_eval_episodes": 0,
+    },
+}

@@ -33,6 +33,11 @@ class Config:
         metadata={"meaning": "keyword arguments for the environment, as key=value"},
     )
     preset: str = _setting("fast", "a named set of settings")
+    task: str = _setting(
+        "control",
+        "learn to act, or the corridor's fixed policy's values",
+        choices=("control", "policy-evaluation"),
+    )
     seed: int = _setting(0, "the seed of all randomness", high=MAX_SEED)
     total_timesteps: int = _setting(200_000, "steps to train for", 1)
     max_seconds: float = _setting(0.0, "stop and save a seed after this long; 0 is never")
@@ -74,8 +79,8 @@ class Config:
     train_freq: int = _setting(4, "steps between rounds of updates", 1)
     gradient_steps: int = _setting(1, "updates in a round", 1, 1_000_000)
     learning_starts: int = _setting(1_000, "random steps before the first update")
-    target_update_interval: int = _setting(1_000, "steps between refreshes of the frozen copy", 1)
-    tau: float = _setting(1.0, "how far a refresh moves the frozen copy", high=1, above=True)
+    target_update_interval: int = _setting(1_000, "steps between updates of the target network", 1)
+    tau: float = _setting(1.0, "how far such an update moves it", high=1, above=True)
 
     replay: str = _setting(
         "uniform", "how transitions are drawn", choices=("uniform", "proportional", "rank")
@@ -138,5 +143,6 @@ LENGTH = "total_timesteps", "max_seconds"
 
 _UNCOMPILED = (
     *("agent", "preset", "seed", "env", "env_kwargs", "eval_env"),
+    *("learning_rate", "value_learning_rate"),
     *(*INCIDENTAL, *EVALUATION, *LENGTH),
 )

@@ -15,12 +15,13 @@ import jax
 import numpy as np
 import xxhash
 
-from dqv.errors import UsageError
+from dqv.core.errors import UsageError
+from dqv.core.types import Estimates, Rule, Transition
 from dqv.rules import RULES
 from dqv.runs import migrations
 from dqv.runs.files import read_json, write_json
+from dqv.runs.model_file import saved_facts
 from dqv.runs.plan import Plan
-from dqv.types import Estimates, Rule, Transition
 
 _FILE = "code.json"
 _SIZES = np.logspace(-2, 3, 6, dtype=np.float32)  # of the values that a rule is tried on
@@ -28,19 +29,17 @@ _TRIALS = 32  # at each size
 
 
 def check_unchanged(plan: Plan, folder: Path) -> None:
-    file = folder / _FILE
-    if not any(folder.glob("seed-*/model.safetensors")):
+    file, model_file = folder / _FILE, next(folder.glob("seed-*/model.safetensors"), None)
+    if model_file is None:
         return
-    if not file.exists():
-        if not migrations.environment_changed(plan.config):
-            return
+    remedy = "Run the study into another folder, or move that one away."
+    if migrations.environment_changed(saved_facts(model_file), plan.config):
         changed = plan.config.env
-    elif not (changed := _difference(read_json(file), _record(plan))):
+    elif file.exists() and (changed := _difference(read_json(file), _record(plan))):
+        remedy += f" If the change affects no result, delete its {_FILE}."
+    else:
         return
-    raise UsageError(
-        f"{changed} has changed since the runs in {folder} were made. Run the study into another "
-        f"folder, or move that one away. If the change affects no result, delete its {_FILE}."
-    )
+    raise UsageError(f"{changed} has changed since the runs in {folder} were made. {remedy}")
 
 
 def write_record(plan: Plan, folder: Path) -> None:

@@ -6,12 +6,14 @@ import functools
 
 import jax
 
-from dqv import machine
-from dqv.runs.memory import needs
+from dqv.core import machine
+from dqv.core.errors import size_text
+from dqv.core.types import Array
+from dqv.drivers.algorithm import State
+from dqv.runs.footprint import needs
 from dqv.runs.plan import Plan
 from dqv.studies.cells import Cell
-from dqv.studies.study_file import CONTROL, Study
-from dqv.training.step import Algorithm
+from dqv.studies.study_file import Study
 
 _PROCESS_BYTES = 600 * 2**20
 _METRICS_ROW_BYTES = 300
@@ -19,7 +21,7 @@ _METRICS_ROW_BYTES = 300
 # For one AVX2 core
 _FLOPS = 45e9
 _UPDATE_SECONDS = 4e-5
-_START_SECONDS = 3
+_START_SECONDS = 3  # to compile a cell
 _STEP_SECONDS = {"atari": 5.5e-4, "minatar": 1e-5, "host": 1e-4, "compiled": 3e-6}
 
 
@@ -34,50 +36,46 @@ def dry_run(study: Study, cells: list[Cell], workers: int | None) -> str:
     for cell in cells:
         plan = cell.plan
         left = sum(not cell.seed_folder(seed).result_file.exists() for seed in seeds)
-        seconds, disk = _seconds(plan, study.task), _kept_bytes(plan, study)
-        sizes = f"{_size(memory_bytes(plan, 1)):>10}{_size(disk):>10}"
+        seconds, disk = _seconds(plan), _kept_bytes(plan, study)
+        sizes = f"{size_text(memory_bytes(plan, 1)):>10}{size_text(disk):>10}"
         lines.append(
             f"{plan.config.env:31} {cell.title:43} {left:7}{sizes}{_duration(seconds):>20}"
         )
         # Each grid point is as likely as any other to be the one that runs on the fresh seeds.
-        count = left + bool(study.tuning_seeds) * len(study.seeds) / len(study.grid)
+        count = left + len(study.seeds) / len(study.grid) if study.tuning_seeds else left
         runs += count
         total_seconds += count * seconds
         total_disk += count * disk
     workers = workers or machine.usable_cores()
+    total_seconds += _START_SECONDS * len(cells)
     checkpoint = max(needs(cell.plan).replay for cell in cells)
     return "\n".join(
         [
             *lines,
             "Memory, disk and time are for one run on one CPU core.",
             f"{runs:,.0f} runs: roughly {_duration(total_seconds / workers)} on {workers} cores, "
-            f"and {_size(total_disk)} of disk, plus up to {_size(checkpoint)} per run under way.",
+            f"and {size_text(total_disk)} of disk, plus up to {size_text(checkpoint)} per run "
+            "under way.",
         ]
     )
 
 
-def _seconds(plan: Plan, task: str) -> float:
-    config, source = plan.config, plan.source
+def _seconds(plan: Plan) -> float:
+    config = plan.config
+    kind = "compiled" if plan.setup.is_compiled else "host"
+    stepping = config.total_timesteps * _STEP_SECONDS.get(plan.source.family, _STEP_SECONDS[kind])
+    rounds = max(config.total_timesteps - config.learning_starts, 0) / config.train_freq
     update = _UPDATE_SECONDS + _update_flops(_reduced(plan)) / _FLOPS
-    if task != CONTROL:
-        return config.total_timesteps * update
-    updates = max(config.total_timesteps - config.learning_starts, 0) / config.train_freq
-    step = (
-        _STEP_SECONDS.get(source.family) or _STEP_SECONDS["compiled" if source.compiled else "host"]
-    )
-    seconds = (
-        _START_SECONDS + config.total_timesteps * step + updates * config.gradient_steps * update
-    )
+    seconds = stepping + rounds * config.gradient_steps * update
     return min(seconds, config.max_seconds or seconds)
 
 
 def _kept_bytes(plan: Plan, study: Study) -> int:
     config = plan.config
     metrics = _METRICS_ROW_BYTES * config.total_timesteps // config.log_interval
-    if study.task != CONTROL:
-        return metrics
     model = 4 * plan.outline().weight_count
-    return metrics + 2 * model + study.keep_replay * (needs(plan).replay + 4 * model)
+    checkpoint = needs(plan).replay + 4 * model if study.keep_replay else 0
+    return metrics + 2 * model + checkpoint
 
 
 @dataclasses.dataclass(frozen=True)
@@ -97,17 +95,15 @@ def _reduced(plan: Plan) -> _Shape:
 
 @functools.cache
 def _update_flops(shape: _Shape) -> float:
-    algorithm: Algorithm = shape.plan.algorithm
-    state = jax.eval_shape(algorithm.initial_state, shape.plan.outline(), 0)
-    batch = jax.eval_shape(algorithm.replay.sample, state.replay, jax.random.key(0), 1.0).batch
-    lowered = jax.jit(algorithm.learner.update).lower(
-        state.model, state.frozen, state.optimizer, batch, 1.0, 1.0
-    )
+    plan, algorithm = shape.plan, shape.plan.algorithm
+
+    def update(state: State, key: Array, step: Array) -> object:
+        sequences, _ = algorithm.experience.sample(state.experience, key, step)
+        return algorithm.learner.learn(state.learner, sequences, step)
+
+    state = jax.eval_shape(algorithm.initial_state, plan.start(plan.outline()))
+    lowered = jax.jit(update).lower(state, jax.random.key(0), 0)
     return (lowered.cost_analysis() or {}).get("flops", 0.0)
-
-
-def _size(count: float) -> str:
-    return f"{count / 1e9:,.1f} GB" if count >= 1e9 else f"{count / 1e6:,.1f} MB"
 
 
 def _duration(seconds: float) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from dqv.errors import UsageError
+from dqv.core.errors import UsageError
 from dqv.runs.files import FORMAT, check_format, damaged, read_json, write_json
 from dqv.runs.folder import STUDY_FILE, SeedFolder
 from dqv.studies.cells import Cell

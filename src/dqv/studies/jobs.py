@@ -7,18 +7,15 @@ import traceback
 from dataclasses import dataclass
 from pathlib import Path
 
-from dqv import process
+from dqv.core import process
+from dqv.core.errors import TrainingError, UsageError, WriteError
 from dqv.envs.registry import find_source
-from dqv.errors import TrainingError, UsageError
 from dqv.runs.files import write_atomically
 from dqv.runs.folder import FolderInUseError, SeedFolder
-from dqv.runs.launch import run_seeds
 from dqv.runs.plan import find_eval_source, plan_for
-from dqv.runs.recorder import WriteError
+from dqv.runs.seeds import run_seeds
 from dqv.settings import Settings
 from dqv.studies import code_record
-from dqv.studies.policy_evaluation import evaluate_policy
-from dqv.studies.study_file import CONTROL
 
 ATTEMPTS = 6  # at a job whose worker is lost; each goes on from the checkpoint
 _LOST = "its process was lost"
@@ -27,7 +24,6 @@ _LOST = "its process was lost"
 @dataclass(frozen=True)
 class Job:
     title: str
-    task: str
     settings: Settings
     seeds: tuple[int, ...]
     folder: Path
@@ -88,9 +84,7 @@ def run_job(job: Job, patience: float = 0) -> str | None:
                     if folder.path.exists()
                     else SeedFolder.create(job.folder, plans[-1].settings)
                 )
-        if job.task != CONTROL:
-            evaluate_policy(plans, folders)
-        elif plans:
+        if plans:
             run_seeds(plans, folders, None, False, started, patience)
         job.tidy()
     except (FolderInUseError, WriteError) as error:

@@ -10,7 +10,7 @@ import threading
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from dqv import backend, machine
+from dqv.core import device, machine
 from dqv.runs.stopping import stop_requests
 from dqv.studies.jobs import ATTEMPTS, Job, prepare_worker, run_job
 
@@ -30,14 +30,14 @@ class _Worker:
 
 def default_workers(jobs: Sequence[Job]) -> int:
     cores = machine.usable_cores()
-    if backend.on_cpu():
+    if device.on_cpu():
         return cores
     return 1 if all(job.compiled for job in jobs) else max(1, cores // _CORES_TO_FEED_A_GPU)
 
 
 def run_locally(jobs: Sequence[Job], workers: int | None) -> Iterator[tuple[Job, str | None]]:
     """Yields each job as it ends, with what went wrong. A signal saves the running ones."""
-    budget, largest = backend.free_memory(), max(job.memory for job in jobs)
+    budget, largest = device.free_memory(), max(job.memory for job in jobs)
     workers = min(workers or default_workers(jobs), len(jobs))
     # Compiled runs always get one thread, so that their results do not depend on their company.
     side_by_side = max(1, min(workers, budget // largest))

@@ -1,13 +1,13 @@
 """Runs jobs on a Ray cluster whose nodes all see the study's folder at the same path."""
 
+import contextlib
 import importlib.util
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
-from dqv.errors import UsageError
+from dqv.core.errors import UsageError
 from dqv.studies.jobs import ATTEMPTS, Job, prepare_worker, run_job
 
 _LOCK_PATIENCE = 300
@@ -27,7 +27,7 @@ def run_on_ray(
     connects = not ray.is_initialized()
     try:
         if connects:
-            with mock.patch.dict(os.environ, {_USAGE_REPORTS: os.environ.get(_USAGE_REPORTS, "0")}):
+            with _no_usage_reports():
                 ray.init(address, logging_level="error")
     except (ConnectionError, ValueError) as error:
         raise UsageError(f"cannot reach Ray at {address}: {error} Check `ray status`.") from None
@@ -56,6 +56,18 @@ def run_on_ray(
     finally:
         if connects:
             ray.shutdown()
+
+
+@contextlib.contextmanager
+def _no_usage_reports() -> Generator[None]:
+    """Unless the user has asked for them."""
+    was_set = _USAGE_REPORTS in os.environ
+    os.environ.setdefault(_USAGE_REPORTS, "0")
+    try:
+        yield
+    finally:
+        if not was_set:
+            del os.environ[_USAGE_REPORTS]
 
 
 def _run(job: Job, cpus: int, use_gpu: bool, working_directory: str) -> str | None:

@@ -6,18 +6,19 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from dqv import backend
-from dqv.errors import UsageError
+from dqv.core import device
+from dqv.core.errors import UsageError
 from dqv.runs.folder import check_is_free
-from dqv.runs.launch import seeds_per_call
-from dqv.runs.memory import seeds_that_fit
+from dqv.runs.footprint import seeds_that_fit
+from dqv.runs.seeds import seeds_per_call
 from dqv.studies import code_record, ray_pool
-from dqv.studies.cells import Cell, best_cells, make_cells
+from dqv.studies.cells import Cell, make_cells
 from dqv.studies.estimate import memory_bytes
 from dqv.studies.index import check_is_same_study, write_index
 from dqv.studies.jobs import Job
 from dqv.studies.local_pool import run_locally
-from dqv.studies.study_file import CONTROL, Study, read_study
+from dqv.studies.study_file import Study, read_study
+from dqv.studies.tuning import best_cells
 
 Pool = Callable[[Sequence[Job]], Iterator[tuple[Job, str | None]]]
 
@@ -55,7 +56,7 @@ def study(
     else:
         for cell in cells:
             seeds_that_fit(cell.plan)
-    on_gpu = gpus_per_run > 0 if ray else not backend.on_cpu()
+    on_gpu = gpus_per_run > 0 if ray else not device.on_cpu()
 
     def pool(jobs: Sequence[Job]) -> Iterator[tuple[Job, str | None]]:
         if ray:
@@ -120,19 +121,17 @@ def _run(jobs: list[Job], pool: Pool, summary: Summary, shown: bool) -> None:
 
 def _jobs(design: Study, cell: Cell, seeds: list[int], on_gpu: bool) -> Iterator[Job]:
     plan, config = cell.plan, cell.plan.config
-    # A policy evaluation takes a moment, so its seeds stay together.
-    width = seeds_per_call(plan, on_gpu, len(seeds)) if design.task == CONTROL else len(seeds)
+    width = seeds_per_call(plan, on_gpu, len(seeds))
     for first in range(0, len(seeds), width):
         some = tuple(seeds[first : first + width])
         yield Job(
             title=f"{cell.title} on {config.env}, seed {' '.join(map(str, some))}",
-            task=design.task,
             settings=plan.settings,
             seeds=some,
             folder=cell.folder,
             keep_replay=design.keep_replay,
             memory=memory_bytes(plan, len(some)),
-            compiled=bool(plan.source.compiled) or design.task != CONTROL,
+            compiled=plan.setup.is_compiled,
         )
 
 

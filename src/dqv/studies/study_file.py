@@ -7,13 +7,12 @@ from importlib import resources
 from pathlib import Path
 from typing import Any
 
-from dqv.errors import UsageError, unknown
+from dqv.core.errors import UsageError, unknown
 from dqv.settings import presets
 from dqv.settings.file import read_toml
 from dqv.settings.parsing import as_list, canonical_key, checked, checked_seeds
 
-Settings = dict[str, Any]
-CONTROL, POLICY_EVALUATION = TASKS = "control", "policy-evaluation"
+Table = dict[str, Any]
 MAX_RUNS = 100_000
 
 _KEYS = (
@@ -26,18 +25,17 @@ _KEYS = (
 class Study:
     name: str
     description: str
-    task: str
-    agents: dict[str, Settings]  # by label
-    envs: dict[str, Settings]
-    settings: Settings
-    grid: list[Settings]  # its points; without a grid, one that is empty
+    agents: dict[str, Table]  # by label
+    envs: dict[str, Table]
+    settings: Table
+    grid: list[Table]  # its points; without a grid, one that is empty
     seeds: list[int]
     tuning_seeds: list[int]
     keep_replay: bool
     baseline: str
     targets: dict[str, float]
 
-    def combinations(self) -> Iterator[tuple[str, str, Settings, Settings]]:
+    def combinations(self) -> Iterator[tuple[str, str, Table, Table]]:
         """Label, environment, grid point, and all the settings that they come to."""
         for env, label, point in itertools.product(self.envs, self.agents, self.grid):
             yield (
@@ -104,7 +102,7 @@ def _parse(document: dict[str, Any], default_name: str) -> Study:
             agents[settings["agent"]] = settings
     for label, settings in agents.items():
         if settings["agent"] not in presets.AGENTS:
-            hint = f'Give [variants.{label}] an agent = "...".' * (label in variants)
+            hint = f'Give [variants.{label}] an agent = "...".' if label in variants else ""
             raise unknown("agent", settings["agent"], presets.AGENTS, hint)
 
     envs = _names(document, "envs")
@@ -115,13 +113,13 @@ def _parse(document: dict[str, Any], default_name: str) -> Study:
     if "seeds" not in document:
         raise UsageError("seeds is missing. Add a list, such as seeds = [0, 1, 2].")
     tuning = document.get("tuning_seeds")
+    task = checked({"task": document["task"]}) if "task" in document else {}
     study = Study(
         name=_typed(document, "name", default_name),
         description=_typed(document, "description", ""),
-        task=_typed(document, "task", CONTROL).lower(),
         agents=agents,
         envs={env: _settings(env_settings, env) for env in envs},
-        settings=_settings(document, "settings"),
+        settings=task | _settings(document, "settings"),
         grid=_grid(document.get("grid", {})),
         seeds=checked_seeds(document["seeds"]),
         tuning_seeds=[] if tuning in (None, []) else checked_seeds(tuning),
@@ -134,8 +132,6 @@ def _parse(document: dict[str, Any], default_name: str) -> Study:
 
 
 def _check(study: Study) -> None:
-    if study.task not in TASKS:
-        raise unknown("task", study.task, TASKS)
     if study.baseline not in study.agents:
         raise unknown("baseline", study.baseline, study.agents)
     if shared := set(study.seeds) & set(study.tuning_seeds):
@@ -159,9 +155,9 @@ def _check_size(runs: int) -> None:
         raise UsageError(f"this study has over {MAX_RUNS:,} runs. Split it, or shrink the grid.")
 
 
-def _grid(given: Any) -> list[Settings]:
+def _grid(given: Any) -> list[Table]:
     """[grid] is a product of lists, and several [[grid]] tables are the union of their products."""
-    points: list[Settings] = []
+    points: list[Table] = []
     for table in given if isinstance(given, list) else [given]:
         if not isinstance(table, dict) or not all(
             isinstance(x, list) and x for x in table.values()
@@ -194,7 +190,7 @@ def _by_env(document: dict[str, Any], key: str, envs: list[str]) -> dict[str, An
     return {spelled[env.lower()]: value for env, value in table.items() if env.lower() in spelled}
 
 
-def _settings(parent: dict[str, Any], key: str) -> Settings:
+def _settings(parent: dict[str, Any], key: str) -> Table:
     table = _table(parent, key)
     for name in map(canonical_key, table):
         if name in ("env", "envs", "seed", "seeds", "agents"):

@@ -1,0 +1,1 @@
+"""What everything else rests on: types, errors, randomness, the machine and the device."""

@@ -1,0 +1,169 @@
+"""The data that passes between environments, experience, networks and rules."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from jax import Array
+else:  # environments' worker processes use these types, and must not wait for JAX
+    Array = object
+
+ArrayOrNone: TypeAlias = Any  # None on a network without V, where rules that need it are refused
+HostOrDevice: TypeAlias = Any  # a NumPy array from a host environment, else a JAX array
+
+
+@dataclass(frozen=True)
+class Part:
+    """One array of an observation: an image, or everything else joined."""
+
+    shape: tuple[int, ...]
+    dtype: str
+    image_axes: tuple[int, int] | None = None  # height and width
+    indicators: tuple[range, ...] = ()  # one-hot and binary entries, which are never rescaled
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The shapes that an environment's spaces give to replay and networks."""
+
+    parts: tuple[Part, ...]
+    num_actions: int
+    masked: bool = False
+    has_remainder: bool = False  # whether the last part has more digits than float32 holds
+
+    @property
+    def arrays(self) -> tuple[Part, ...]:
+        """What an observation carries: the parts, and then what float32 lost of the last one."""
+        return (*self.parts, self.parts[-1]) if self.has_remainder else self.parts
+
+
+class Observation(NamedTuple):
+    parts: tuple[HostOrDevice, ...]
+    mask: HostOrDevice | None = None  # the legal actions, where the environment has them
+
+    @classmethod
+    def joined(cls, batches: Sequence["Observation"]) -> "Observation":
+        return _combined(lambda *arrays: np.concatenate(arrays), *batches)
+
+    def rows(self, chosen: np.ndarray) -> "Observation":
+        return _combined(lambda array: array[chosen], self)
+
+    def with_rows(self, chosen: np.ndarray, rows: "Observation") -> "Observation":
+        def replaced(old: np.ndarray, new: np.ndarray) -> np.ndarray:
+            result = old.copy()
+            result[chosen] = new
+            return result
+
+        return _combined(replaced, self, rows)
+
+
+def _combined(function: Callable[..., np.ndarray], *observations: Observation) -> Observation:
+    parts = tuple(map(function, *(x.parts for x in observations)))
+    masks = [x.mask for x in observations]
+    return Observation(parts, None if masks[0] is None else function(*masks))
+
+
+class Flaw(NamedTuple):
+    """A forbidden value from a compiled environment, where no exception can be raised."""
+
+    place: HostOrDevice  # 0 for no flaw, else for the environment to explain
+    value: HostOrDevice
+
+
+class TimeStep(NamedTuple):
+    """What a batch of environments gives back for one action each."""
+
+    outcome: Observation  # where the action led, at an episode's end too
+    reward: HostOrDevice
+    terminal: HostOrDevice  # nothing follows that counts: a time limit does not set this
+    last: HostOrDevice  # the episode is over, by a true end or by a cut
+    idle: HostOrDevice  # the environment only reset, so this is no transition
+    observation: Observation  # what to act on next
+    flaw: Flaw | None = None  # None where the environment raises instead, or can have none
+
+    @classmethod
+    def joined(cls, batches: Sequence["TimeStep"]) -> "TimeStep":
+        return cls(
+            outcome=Observation.joined([step.outcome for step in batches]),
+            reward=np.concatenate([step.reward for step in batches]),
+            terminal=np.concatenate([step.terminal for step in batches]),
+            last=np.concatenate([step.last for step in batches]),
+            idle=np.concatenate([step.idle for step in batches]),
+            observation=Observation.joined([step.observation for step in batches]),
+        )
+
+    @property
+    def begins(self) -> HostOrDevice:
+        """Whether `observation` is the first of an episode."""
+        return self.last | self.idle
+
+
+class Choice(NamedTuple):
+    """What a policy did in a batch of environments."""
+
+    action: HostOrDevice
+    is_greedy: HostOrDevice | None = None  # None where no return stops at exploration
+
+
+@dataclass(frozen=True)
+class Sequences:
+    """A batch of consecutive steps, in arrays of the shape (batch, time).
+
+    Frames are large and most returns need few of them, so they are read on demand.
+    """
+
+    action: Array
+    reward: Array
+    terminal: Array
+    is_greedy: Array | None
+    is_recorded: Array  # false at the first step that is of another episode, or has not happened
+    observation_at: Callable[[Array | int], Observation]  # the stack after this many steps
+    weights: Array | float = 1.0  # of importance, for each sequence
+    extras: Mapping[str, Array] = field(default_factory=dict)  # more arguments for the rule
+
+
+class Transition(NamedTuple):
+    """One to n steps of experience, as a rule sees them."""
+
+    a_tm1: Array
+    r_t: Array  # the discounted sum of the rewards
+    discount_t: Array  # gamma to the number of steps taken, or 0 after a true end
+
+
+class Values(NamedTuple):
+    """A network's outputs. One that learns only Q has neither V nor advantages."""
+
+    q: Array
+    v: ArrayOrNone = None
+    advantage: ArrayOrNone = None
+
+    @property
+    def v_or_max_q(self) -> Array:
+        return self.q.max(axis=1) if self.v is None else self.v
+
+
+class Estimates(NamedTuple):
+    """One network's outputs before (tm1) and after (t) a transition.
+
+    The Q of an illegal action is the lowest float, so a max or argmax passes it over.
+    """
+
+    q_tm1: Array
+    v_tm1: ArrayOrNone
+    advantage_tm1: ArrayOrNone
+    q_t: Array
+    v_t: ArrayOrNone
+
+
+class Targets(NamedTuple):
+    """What Q(s, a) and V(s) move towards. Gradients flow through `penalty` alone."""
+
+    q: Array
+    v: Array | None = None
+    penalty: Array | float = 0.0
+
+
+Rule: TypeAlias = Callable[..., Targets]  # of a Transition, and the online and frozen Estimates

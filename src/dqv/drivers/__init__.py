@@ -1,0 +1,1 @@
+"""Thin loops over a policy, a source of experience and a learner."""

@@ -1,0 +1,167 @@
+"""A policy, a source of experience and a learner, joined. Drivers repeat these pure functions.
+
+`step` counts environment steps. It is an argument, not state, so that it stays outside the map
+over seeds, where every branch on it would run both of its sides.
+"""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import lax
+
+from dqv.core import device, schedules
+from dqv.core.randomness import Purpose, fast_key_for
+from dqv.core.types import Array, Choice, HostOrDevice, Layout, Observation, Rule, TimeStep
+from dqv.drivers.tally import Tally
+from dqv.experience.base import Experience
+from dqv.learning.learner import Learner, LearnerState
+from dqv.learning.optimizer import Rates
+from dqv.learning.rule_check import check_rule
+from dqv.networks import Model
+from dqv.networks.resolution import seen_layout, shrunk
+from dqv.policy import acting, exploration, memory
+from dqv.settings import Config
+
+_USES_OF_INPUT = 32  # a convolution has few weights, but uses each input about this often
+
+MakeExperience = Callable[[Layout, Config], Experience]
+
+
+class Start(NamedTuple):
+    """All that sets one seed's training apart from another's."""
+
+    model: Model
+    seed: HostOrDevice
+    rates: Rates
+
+
+class State(NamedTuple):
+    seed: Array
+    learner: LearnerState
+    experience: Any
+    tally: Tally
+
+
+class Actor(NamedTuple):
+    """The policy's own state, between two steps."""
+
+    stack: memory.Stack
+    choice: Choice  # made, and not yet carried out
+
+
+class Algorithm:
+    def __init__(
+        self, config: Config, layout: Layout, rule: Rule, make_experience: MakeExperience
+    ) -> None:
+        self.config, self.layout = config, layout
+        self._seen = seen_layout(layout, config)
+        self.experience = make_experience(self._seen, config)
+        self.learner = Learner(config, rule)
+        rule_alone = functools.partial(rule, **self.experience.example_extras)
+        self.learns_v = check_rule(rule_alone, config, layout.num_actions)
+
+    def compiler_options(self, weight_count: int) -> dict[str, str | bool]:
+        inputs = self.config.frame_stack * sum(math.prod(part.shape) for part in self._seen.parts)
+        multiplications = max(weight_count, _USES_OF_INPUT * inputs)
+        return device.compiler_options(self.config.batch_size * multiplications)
+
+    def initial_state(self, start: Start) -> State:
+        learner = self.learner.initial_state(start.model, start.rates)
+        tally = Tally.empty(self.config.num_envs, start.model.scaling.value_unit)
+        return State(start.seed, learner, self.experience.empty(), tally)
+
+    def empty_stack(self) -> memory.Stack:
+        return memory.empty_stack(self.layout, self.config.num_envs, self.config.frame_stack)
+
+    def act(
+        self,
+        model: Model,
+        seed: Array,
+        stack: memory.Stack,
+        observation: Observation,
+        begins: Array,
+        step: Array,
+    ) -> Actor:
+        explore = exploration.in_training(self.config, seed, step)
+        decision = acting.act(model, stack, observation, begins, explore)
+        # What untrained weights prefer is as good as random.
+        has_learned = self._last_round(step - self.config.num_envs) > self._last_round(0)
+        return Actor(decision.stack, self.choice(decision.action, decision.is_greedy & has_learned))
+
+    def choice(self, action: HostOrDevice, is_greedy: HostOrDevice) -> Choice:
+        return Choice(action, is_greedy if self.config.watkins_cut else None)
+
+    def begin(self, state: State, observation: Observation) -> State:
+        """Start an episode in every environment, truncating those that are open."""
+        no = jnp.zeros(self.config.num_envs, bool)
+        reset = TimeStep(
+            outcome=observation,
+            reward=no.astype(jnp.float32),
+            terminal=no,
+            last=no,
+            idle=~no,
+            observation=observation,
+        )
+        no_choice = self.choice(no.astype(jnp.int32), no)
+        experience = self.experience.add(state.experience, no_choice, self._for_learning(reset))
+        return state._replace(experience=experience, tally=state.tally.restarted())
+
+    def store(self, state: State, choice: Choice, timestep: TimeStep) -> State:
+        seen = self._for_learning(timestep)
+        return state._replace(
+            learner=self.learner.observe(state.learner, seen),
+            experience=self.experience.add(state.experience, choice, seen),
+            tally=state.tally.after_step(timestep),
+        )
+
+    def learn(self, state: State, step: Array) -> State:
+        """The rounds of updates that fell due as the count rose to `step`."""
+        done, due = self._last_round(step - self.config.num_envs), self._last_round(step)
+        return lax.fori_loop(done + 1, due + 1, self._round, state)
+
+    def _last_round(self, step: Array | int) -> Array:
+        return schedules.last_round(step, self.config.train_freq, self.config.learning_starts)
+
+    def _for_learning(self, timestep: TimeStep) -> TimeStep:
+        """The step with images at the size that the network sees, and rewards clipped."""
+        outcome, observation = (
+            x._replace(parts=shrunk(x.parts, self._seen.parts))
+            for x in (timestep.outcome, timestep.observation)
+        )
+        reward = clipped(timestep.reward, self.config)
+        return timestep._replace(outcome=outcome, reward=reward, observation=observation)
+
+    def _round(self, number: Array, state: State) -> State:
+        config = self.config
+        round_ = schedules.Round(
+            number * config.train_freq, config.train_freq, config.learning_starts
+        )
+        state = state._replace(
+            learner=self.learner.before_round(state.learner, round_),
+            experience=self.experience.before_round(state.experience, round_),
+        )
+        return lax.fori_loop(
+            0, config.gradient_steps, lambda _, state: self._update(state, round_.step), state
+        )
+
+    def _update(self, state: State, step: Array) -> State:
+        key = fast_key_for(state.seed, Purpose.SAMPLING, state.tally.updates)
+        sequences, places = self.experience.sample(state.experience, key, step)
+        learner, summary = self.learner.learn(state.learner, sequences, step)
+        return state._replace(
+            learner=learner,
+            experience=self.experience.after_update(state.experience, places, summary.td_errors),
+            tally=state.tally.after_update(summary, step),
+        )
+
+
+def clipped(rewards: HostOrDevice, config: Config) -> HostOrDevice:
+    """Rewards as the learner sees them."""
+    return rewards.clip(-1, 1) if config.clip_rewards else rewards
+
+
+# One object for equal arguments, so that its compiled code is reused.
+shared_algorithm = functools.lru_cache(maxsize=16)(Algorithm)

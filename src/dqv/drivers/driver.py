@@ -1,0 +1,57 @@
+"""What all drivers have in common."""
+
+import abc
+from typing import Any
+
+import jax
+
+from dqv.drivers.algorithm import Algorithm, State
+from dqv.drivers.tally import Tally
+from dqv.networks import Model
+
+
+class Driver(abc.ABC):
+    """Repeats an algorithm's step, for one seed or for several mapped ones."""
+
+    algorithm: Algorithm
+    step: int = 0
+    state: State
+    snapshot: Any  # all that a checkpoint must hold; assign to it to restore one
+    is_mapped: bool = False  # whether every array has a first axis over seeds
+    stops_at_divergence: bool = True
+
+    @abc.abstractmethod
+    def advance(self, vector_steps: int) -> None:
+        """Step every environment this many times, and learn."""
+
+    def restart_episodes(self) -> None:  # noqa: B027
+        """Begin anew in every environment."""
+
+    def close(self) -> None:  # noqa: B027
+        """Release the environments."""
+
+    def exact_scores(self, member: int) -> dict[str, float]:
+        """What can be said of a seed's model without playing."""
+        return {}
+
+    def metrics(self, tally: Tally) -> dict[str, float]:
+        return tally.metrics(self.algorithm.learns_v)
+
+    def position(self, member: int) -> tuple[int, ...]:
+        """The index of one seed in every array."""
+        return (member,) if self.is_mapped else ()
+
+    def model(self, member: int) -> Model:
+        return self._copied(jax.device_get(self.state.learner.model), member)
+
+    def tallies(self) -> list[Tally]:
+        tally = jax.device_get(self.state.tally)
+        return [self._copied(tally, member) for member in range(tally.updates.size)]
+
+    def clear_tallies(self) -> None:
+        state = self.state
+        self.state = state._replace(tally=state.tally.cleared())
+
+    def _copied(self, tree: Any, member: int) -> Any:
+        """The next step reuses the device's memory, which arrays on the host may share."""
+        return jax.tree.map(lambda x: x[self.position(member)].copy(), tree)

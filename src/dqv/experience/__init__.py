@@ -1,0 +1,1 @@
+"""Where the learner's data comes from. Every source hands out `Sequences`."""

@@ -1,0 +1,1 @@
+"""From sequences of experience to better weights."""

@@ -1,0 +1,1 @@
+"""Products and convolutions in the forms that XLA runs fast on a CPU. A GPU uses the stock ones."""

@@ -1,0 +1,119 @@
+"""The policy, called from Python with observations in the user's own form."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from dqv.core.types import Array, Observation
+from dqv.envs.contract import checked_mask
+from dqv.envs.spaces import Spaces, legal_actions
+from dqv.networks import Model
+from dqv.policy import acting, memory, user_input
+from dqv.policy.exploration import Exploration
+from dqv.settings import Config
+
+_LARGEST_BATCH = 1024
+
+
+class Predictor:
+    def __init__(self, model: Model, spaces: Spaces, config: Config) -> None:
+        self._spaces, self._stack_size = spaces, config.frame_stack
+        self._epsilon = config.exploration_final_eps
+        # A flat list crosses into compiled code sooner than a tree of modules.
+        self._weights, self._structure = jax.tree.flatten(jax.device_put(model))
+
+    def q_values(self, observation: Any) -> np.ndarray:
+        stack, is_batch = user_input.as_stacks(self._spaces, observation, self._stack_size)
+        q = self._ask(_q, stack.parts, None)
+        return q if is_batch else q[0]
+
+    def state_value(self, observation: Any, action_masks: Any) -> np.ndarray:
+        stack, is_batch = user_input.as_stacks(self._spaces, observation, self._stack_size)
+        value = self._ask(_state_value, stack.parts, self._mask(stack, action_masks))
+        return value if is_batch else value[0, ...]
+
+    def predict(
+        self,
+        observation: Any,
+        state: Any,
+        episode_start: Any,
+        action_masks: Any,
+        explorer: np.random.Generator | None,
+    ) -> tuple[np.ndarray, Any]:
+        if stack := self._pushed(observation, state, episode_start):
+            state, is_batch = stack.parts, True
+        else:
+            stack, is_batch = user_input.as_stacks(self._spaces, observation, self._stack_size)
+        draws = None if explorer is None else explorer.random((len(stack.parts[0]), 2), np.float32)
+        indices = self._ask(_action, stack.parts, self._mask(stack, action_masks), draws)
+        actions = self._spaces.action_values(indices)
+        return (actions if is_batch else actions[0]), state
+
+    def _pushed(self, observation: Any, stack: Any, episode_start: Any) -> Observation | None:
+        """From single frames with `episode_start`, as Stable-Baselines3's evaluate_policy sends."""
+        if self._stack_size == 1 or episode_start is None:
+            return None
+        begins = np.asarray(episode_start, bool)
+        if (frames := user_input.as_frames(self._spaces, observation, begins.shape)) is None:
+            return None
+        if stack is None:
+            stack = memory.empty_stack(self._spaces.layout, len(begins), self._stack_size)
+        return Observation(jax.device_get(_push(stack, frames.parts, begins)), frames.mask)
+
+    def _mask(self, stack: Observation, action_masks: Any) -> np.ndarray | None:
+        if action_masks is None:
+            return stack.mask
+        shape = len(stack.parts[0]), self._spaces.layout.num_actions
+        given = np.broadcast_to(
+            checked_mask(action_masks, [shape, shape[1:]], "action_masks"), shape
+        )
+        return legal_actions(given if stack.mask is None else given & stack.mask)
+
+    def _ask(self, question: Callable, stack: tuple, mask: Any, draws: Any = None) -> np.ndarray:
+        size, batch = len(stack[0]), (stack, mask, draws)
+        if size > _LARGEST_BATCH:
+            pieces = [
+                jax.tree.map(lambda x, first=first: x[first : first + _LARGEST_BATCH], batch)
+                for first in range(0, size, _LARGEST_BATCH)
+            ]
+            return np.concatenate([self._ask(question, *piece) for piece in pieces])
+        # Padding to a few sizes spares a compile for every new size of batch.
+        if spare := (1 << (size - 1).bit_length()) - size:
+            batch = jax.tree.map(lambda x: np.pad(x, [(0, spare)] + [(0, 0)] * (x.ndim - 1)), batch)
+        answer = _answer(question, self._structure, self._epsilon, self._weights, *batch)
+        return np.array(answer)[:size]
+
+
+_push = jax.jit(memory.push)
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1, 2))
+def _answer(
+    question: Callable[[acting.Decision], Array],
+    structure: Any,
+    epsilon: float,
+    weights: list[Array],
+    stack: memory.Stack,
+    mask: Array | None,
+    draws: Array | None,
+) -> Array:
+    exploration = None if draws is None else Exploration(epsilon, draws)
+    return jnp.asarray(
+        question(acting.decide(structure.unflatten(weights), stack, mask, exploration))
+    )
+
+
+def _q(decision: acting.Decision) -> Array:
+    return decision.values.q
+
+
+def _state_value(decision: acting.Decision) -> Array:
+    return decision.values.v_or_max_q
+
+
+def _action(decision: acting.Decision) -> Array:
+    return decision.action

@@ -1,0 +1,80 @@
+"""Observations as a user passes them: one or a batch, single frames or stacks."""
+
+from typing import Any
+
+import gymnasium
+import jax
+import numpy as np
+
+from dqv.core.errors import ContractError, UsageError
+from dqv.core.types import Observation
+from dqv.envs.leaves import check_structure
+from dqv.envs.spaces import Spaces
+
+
+def as_stacks(spaces: Spaces, observation: Any, size: int) -> tuple[Observation, bool]:
+    """A batch of stacks, and whether a batch was given."""
+    observation = _by_component(spaces, observation)
+    stack_axis = (size,) if size > 1 else ()
+    leading = _leading_shape(spaces, observation)
+    batch_axes = len(leading or ()) - len(stack_axis)
+    if leading is None or batch_axes not in (0, 1) or leading[batch_axes:] != stack_axis:
+        stacks = f"stacks of {size}, on a first axis, of " if size > 1 else ""
+        raise UsageError(
+            f"this agent takes {stacks}observations from {spaces.observation}, singly or "
+            f"in a batch, but got the shape {_shapes(observation)}."
+        )
+    frames = _encoded(spaces, observation, leading)
+    stack = tuple(x.reshape(-1, size, *x.shape[1:]) for x in frames.parts)
+    newest_mask = None if frames.mask is None else frames.mask[size - 1 :: size]
+    return Observation(stack, newest_mask), batch_axes == 1
+
+
+def as_frames(spaces: Spaces, observation: Any, batch_shape: tuple[int, ...]) -> Observation | None:
+    """A batch of single frames, or None if this is no such batch."""
+    observation = _by_component(spaces, observation)
+    if len(batch_shape) != 1 or _leading_shape(spaces, observation) != batch_shape:
+        return None
+    return _encoded(spaces, observation, batch_shape)
+
+
+def _encoded(spaces: Spaces, observation: Any, leading: tuple[int, ...]) -> Observation:
+    return spaces.encode(spaces.read(observation, leading, giver="you"))
+
+
+def _leading_shape(spaces: Spaces, observation: Any) -> tuple[int, ...] | None:
+    """The axes in front of the observation space's own, or None if it does not fit."""
+    try:
+        check_structure(spaces.observation, observation)
+        found = {leaf.leading_shape(leaf.pick(observation)) for leaf in spaces.leaves}
+    except (ContractError, ValueError, IndexError, TypeError):
+        return None
+    return found.pop() if len(found) == 1 else None
+
+
+def _by_component(spaces: Spaces, observation: Any) -> Any:
+    """A list of tuples or dicts becomes one of batches, as a vector environment gives."""
+    is_list_of_samples = (
+        isinstance(observation, list)
+        and isinstance(spaces.observation, gymnasium.spaces.Tuple | gymnasium.spaces.Dict)
+        and all(
+            isinstance(x, tuple | dict) and _leading_shape(spaces, x) is not None
+            for x in observation
+        )
+    )
+    return _transposed(spaces.observation, observation) if is_list_of_samples else observation
+
+
+def _transposed(space: gymnasium.Space, samples: list[Any]) -> Any:
+    if isinstance(space, gymnasium.spaces.Dict):
+        return {key: _transposed(x, [s[key] for s in samples]) for key, x in space.items()}
+    if isinstance(space, gymnasium.spaces.Tuple):
+        return tuple(_transposed(x, [s[i] for s in samples]) for i, x in enumerate(space))
+    return samples
+
+
+def _shapes(observation: Any) -> Any:
+    def shape(value: Any) -> tuple[int, ...]:
+        return np.array(value, dtype=object).shape
+
+    return jax.tree.map(shape, observation, is_leaf=lambda x: isinstance(x, list))

@@ -1,1 +1,0 @@
-"""Training: one step that joins rule, network and replay, and two drivers that repeat it."""

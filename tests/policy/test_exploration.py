@@ -1,0 +1,55 @@
+import jax
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from dqv.policy.exploration import epsilon, held_draws
+from dqv.settings import Config
+
+
+def draws_over_time(seed, num_envs, repeat, steps):
+    times = np.arange(steps, dtype=np.int32) * num_envs
+    return np.array(
+        jax.vmap(lambda step: held_draws(np.uint32(seed), step, num_envs, repeat))(times)
+    )
+
+
+def run_lengths(values):
+    return np.diff([0, *np.flatnonzero(np.diff(values)) + 1, len(values)]).tolist()
+
+
+@pytest.mark.parametrize(
+    ("repeat", "lengths"),
+    [
+        (1, [1, 1, 1]),
+        (4, [1, 1, 1, 1, 2, 2, 4]),
+        (6, [1, 1, 1, 1, 1, 1, 2, 2, 2, 4, 2, 6]),
+    ],
+)
+def test_a_lone_environment_takes_each_duration_in_turn(repeat, lengths):
+    draws = draws_over_time(0, 1, repeat, sum(lengths))
+    assert run_lengths(draws[:, 0, 0]) == run_lengths(draws[:, 0, 1]) == lengths
+
+
+@given(st.integers(0, 2**32 - 1))
+def test_held_draws_are_uniform_and_no_two_environments_share_one(seed):
+    draws = draws_over_time(seed, 8, 8, 2_000)
+    assert (draws[..., 0] < 0.25).mean() == pytest.approx(0.25, abs=0.03)
+    by_environment = [set(map(tuple, draws[:, i].tolist())) for i in range(8)]
+    assert len(set().union(*by_environment)) == sum(map(len, by_environment))
+
+
+@pytest.mark.parametrize(
+    ("steps", "expected"), [(400, [1, 1, 0.5, 0.4, 0.1, 0.1]), (0, [1, 1, 0.1, 0.1, 0.1, 0.1])]
+)
+def test_epsilon_falls_after_the_warm_up(steps, expected):
+    config = Config(
+        learning_starts=100,
+        exploration_initial_eps=0.5,
+        exploration_final_eps=0.1,
+        exploration_steps=steps,
+    )
+    np.testing.assert_allclose(
+        epsilon(config, np.array([0, 99, 100, 200, 500, 9_000])), expected, 1e-6
+    )
