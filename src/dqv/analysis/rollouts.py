@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from dqv.core import device
 from dqv.core.errors import ContractError
 from dqv.core.randomness import Purpose, host_seed, key_for
 from dqv.core.types import Array, Flaw, HostOrDevice, Layout, Observation, TimeStep, Values
@@ -53,8 +54,8 @@ def play_on_host(
 
     Yields each decision with a function that carries it out, which the caller must call.
     """
-    leaves, structure = jax.tree.flatten(jax.device_put(model))
-    stack = memory.empty_stack(layout, env.num_envs, config.frame_stack)
+    leaves, structure = jax.tree.flatten(device.placed(model))
+    stack = device.placed(memory.empty_stack(layout, env.num_envs, config.frame_stack))
     observation = env.reset(host_seed(config.seed, purpose) + first)
     over = np.zeros(env.num_envs, bool)
 
@@ -108,9 +109,9 @@ def trace_compiled(
     """Up to COMPILED_WIDTH episodes for each of several seeds, all in the same calls."""
     config = configs[0]
     start, play = _programs(env, layout, config.frame_stack)
-    model = jax.device_put(jax.tree.map(lambda *x: np.stack(x), *models))
+    model = device.placed(jax.tree.map(lambda *x: np.stack(x), *models))
     counters = np.array([_Place(c.seed, purpose, episodes.start, 0) for c in configs], np.uint32)
-    carry, pieces = start(counters), []
+    carry, pieces = start(device.placed(counters)), []
     over = np.zeros((len(models), len(episodes)), bool)
     while not over.all() and len(pieces) * _STEPS_PER_CALL < config.eval_max_steps:
         carry, piece = play(model, carry, np.float32(config.eval_eps))

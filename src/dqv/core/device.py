@@ -1,23 +1,58 @@
 """What differs between a CPU and a GPU."""
 
 import contextlib
+import functools
+import math
+import threading
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jaxlib import xla_client
 
 from dqv.core import machine
 from dqv.core.types import Array
 
 T = TypeVar("T")
 
-_SMALL_UPDATE = 2**24  # roughly, multiplications in a forward pass
+_FIRST_USE = threading.Lock()  # seeds on other threads must get the same client
+_TINY_UPDATE, _SMALL_UPDATE = 2**20, 2**24  # roughly, multiplications in a forward pass
 
 
 def on_cpu() -> bool:
     return jax.default_backend() == "cpu"
+
+
+def placed(tree: T, update_size: float = math.inf) -> T:
+    """A copy on dqv's device. Whatever is computed from it runs there too."""
+    if not on_cpu():
+        return jax.device_put(tree)
+    with _FIRST_USE:
+        cores = machine.usable_cores()
+        # XLA hands even tiny operations between threads, which takes longer than they do.
+        is_best_alone = update_size <= (_SMALL_UPDATE if cores <= 2 else _TINY_UPDATE)
+        has_company = threading.current_thread() is not threading.main_thread()  # other seeds
+        cpu = _synchronous_cpu(1 if is_best_alone and not has_company else cores)
+    return jax.device_put(tree, cpu, may_alias=False)
+
+
+def placed_like(other: Any, values: Any) -> Any:
+    """Values from the host go to `other`'s device, if it is on one."""
+    if isinstance(values, jax.Array) or not isinstance(other, jax.Array):
+        return values
+    return jax.device_put(values, other.sharding, may_alias=False)
+
+
+@functools.cache
+def _synchronous_cpu(threads: int) -> Any:
+    """JAX hands each call to another thread, which takes longer than acting does.
+
+    Its switches for that and for threads hold for the whole process, so dqv has its own clients.
+    """
+    with machine.variable_set(machine.CORES_VARIABLE, str(threads)):
+        return xla_client.make_cpu_client(asynchronous=False).local_devices()[0]
 
 
 def compiler_options(update_size: int) -> dict[str, str | bool]:

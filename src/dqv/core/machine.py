@@ -3,9 +3,10 @@
 Containers and Slurm jobs have limits, in control groups, that the machine's totals do not show.
 """
 
+import contextlib
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from pathlib import Path
 
 import psutil
@@ -43,6 +44,20 @@ def free_memory() -> int:
             )
             limits.append(int(words[0]) - int(taken))
     return max(min(limits), 0)
+
+
+@contextlib.contextmanager
+def variable_set(name: str, value: str) -> Generator[None]:
+    """For a library that reads an option from the environment alone, as it starts."""
+    before = os.environ.get(name)
+    os.environ[name] = value
+    try:
+        yield
+    finally:
+        if before is None:
+            del os.environ[name]
+        else:
+            os.environ[name] = before
 
 
 def _control_groups(controller: str) -> Iterator[Path]:

@@ -22,9 +22,6 @@ def take_over(cores: int | None = None, use_gpu: bool = True) -> None:
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # runs can share a card
     if not use_gpu:
         jax.config.update("jax_platforms", "cpu")
-    if "JAX_CPU_ENABLE_ASYNC_DISPATCH" not in os.environ:
-        # Handing each call to another thread takes longer than acting does.
-        jax.config.update("jax_cpu_enable_async_dispatch", False)
     if jax.config.values["jax_compilation_cache_dir"] is None:
         _use_cache(platformdirs.user_cache_path("dqv"))
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import lax
 
-from dqv.core import device, schedules
+from dqv.core import schedules
 from dqv.core.randomness import Purpose, fast_key_for
 from dqv.core.types import Array, Choice, HostOrDevice, Layout, Observation, Rule, TimeStep
 from dqv.drivers.tally import Tally
@@ -63,10 +63,10 @@ class Algorithm:
         rule_alone = functools.partial(rule, **self.experience.example_extras)
         self.learns_v = check_rule(rule_alone, config, layout.num_actions)
 
-    def compiler_options(self, weight_count: int) -> dict[str, str | bool]:
+    def update_size(self, model: Model) -> int:
+        """Roughly, the multiplications in an update's forward pass."""
         inputs = self.config.frame_stack * sum(math.prod(part.shape) for part in self._seen.parts)
-        multiplications = max(weight_count, _USES_OF_INPUT * inputs)
-        return device.compiler_options(self.config.batch_size * multiplications)
+        return self.config.batch_size * max(model.weight_count, _USES_OF_INPUT * inputs)
 
     def initial_state(self, start: Start) -> State:
         learner = self.learner.initial_state(start.model, start.rates)

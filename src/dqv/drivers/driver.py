@@ -4,6 +4,7 @@ import abc
 from typing import Any
 
 import jax
+import numpy as np
 
 from dqv.drivers.algorithm import Algorithm, State
 from dqv.drivers.tally import Tally
@@ -42,16 +43,22 @@ class Driver(abc.ABC):
         return (member,) if self.is_mapped else ()
 
     def model(self, member: int) -> Model:
-        return self._copied(jax.device_get(self.state.learner.model), member)
+        return self._copied(self.state.learner.model, member)
 
     def tallies(self) -> list[Tally]:
-        tally = jax.device_get(self.state.tally)
-        return [self._copied(tally, member) for member in range(tally.updates.size)]
+        tally = jax.tree.map(np.array, self.state.tally)
+        if not self.is_mapped:
+            return [tally]
+        return [self._copied(tally, member) for member in range(len(tally.updates))]
 
     def clear_tallies(self) -> None:
         state = self.state
-        self.state = state._replace(tally=state.tally.cleared())
+        self.state = state._replace(tally=self._cleared(state.tally))
+
+    def _cleared(self, tally: Tally) -> Tally:
+        return tally.cleared(np)
 
     def _copied(self, tree: Any, member: int) -> Any:
         """The next step reuses the device's memory, which arrays on the host may share."""
-        return jax.tree.map(lambda x: x[self.position(member)].copy(), tree)
+        position = self.position(member)
+        return jax.tree.map(lambda x: np.asarray(x)[position].copy(), tree)

@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from dqv.core import device
 from dqv.core.randomness import Purpose, host_seed
 from dqv.core.types import Array, Choice, HostOrDevice, Observation, TimeStep
 from dqv.drivers.algorithm import Actor, Algorithm, Start, State
@@ -36,6 +37,9 @@ class HostDriver(Driver):
         self.algorithm, self.env, self._seed = algorithm, env, int(start.seed)
         leaves, structure = jax.tree.flatten(start)
         self._programs = _programs(algorithm, structure, tuple(map(jax.typeof, leaves)))
+        start, self._empty_stack = device.placed(
+            (start, algorithm.empty_stack()), algorithm.update_size(start.model)
+        )
         self._packed_state: Packed = self._programs.initial_state(start)
         steps_per_round = math.ceil(algorithm.config.train_freq / algorithm.config.num_envs)
         self._queue_size = min(steps_per_round, _LONGEST_QUEUE)
@@ -49,8 +53,8 @@ class HostDriver(Driver):
 
     @state.setter
     def state(self, state: State) -> None:
-        words, *large = self._programs.state.pack_on_host(state)
-        self._packed_state = [jnp.array(words), *large]
+        packed = self._programs.state.pack_on_host(state)
+        self._packed_state = list(map(device.placed_like, self._packed_state, packed))
 
     @property
     def snapshot(self) -> dict[str, State]:
@@ -88,7 +92,7 @@ class HostDriver(Driver):
         observation = self.env.reset(host_seed(self._seed, Purpose.RESET, self.step))
         self._packed_state = self._programs.begin(self._packed_state, observation)
         begins = np.ones(self.algorithm.config.num_envs, bool)
-        return self._act(self.algorithm.empty_stack(), observation, begins)
+        return self._act(self._empty_stack, observation, begins)
 
     def _act(self, stack: Any, observation: Observation, begins: np.ndarray) -> Actor:
         sight = self._programs.sight.pack_on_host((observation, begins, self.step))
@@ -130,7 +134,7 @@ class _Programs:
         self.entry = Packing(_Entry(step, algorithm.choice(batch("int32"), flags), timestep))
         self.state = Packing(jax.eval_shape(algorithm.initial_state, start))
 
-        options = algorithm.compiler_options(start.model.weight_count)
+        options = device.compiler_options(algorithm.update_size(start.model))
         jit = functools.partial(jax.jit, compiler_options=options)
         self.initial_state = jit(lambda start: self.state.pack(algorithm.initial_state(start)))
         self.begin = jit(self._begin, donate_argnums=0)

@@ -12,9 +12,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from dqv.core import device
 from dqv.core.types import Array
 from dqv.drivers.algorithm import Actor, Algorithm, Start, State
 from dqv.drivers.driver import Driver
+from dqv.drivers.tally import Tally
 
 _COMPILING = threading.Lock()  # seeds on other threads wait for the result, and reuse it
 
@@ -43,9 +45,10 @@ class LoopDriver(Driver):
     def __init__(self, loop: Loop, starts: Sequence[Start]) -> None:
         self.algorithm, self.is_mapped = loop.algorithm, len(starts) > 1
         start = jax.tree.map(lambda *x: np.stack(x), *starts) if self.is_mapped else starts[0]
+        update_size = loop.algorithm.update_size(starts[0].model)
         with _COMPILING:
-            self.programs = _programs(loop, self.is_mapped, starts[0].model.weight_count)
-            self.snapshot = self.programs.start(start)
+            self.programs = _programs(loop, self.is_mapped, update_size)
+            self.snapshot = self.programs.start(device.placed(start, update_size * len(starts)))
             self.advance(0)
 
     @property
@@ -64,6 +67,12 @@ class LoopDriver(Driver):
         self.snapshot = self.programs.advance(self.snapshot, *counts)
         self.step += vector_steps * self.algorithm.config.num_envs
 
+    def _cleared(self, tally: Tally) -> Tally:
+        return _clear(tally, jnp)
+
+
+_clear = jax.jit(Tally.cleared, static_argnums=1)
+
 
 class _Programs(NamedTuple):
     start: Callable
@@ -72,7 +81,7 @@ class _Programs(NamedTuple):
 
 
 @functools.lru_cache(maxsize=16)
-def _programs(loop: Loop, is_mapped: bool, weight_count: int) -> _Programs:
+def _programs(loop: Loop, is_mapped: bool, update_size: int) -> _Programs:
     algorithm = loop.algorithm
 
     def start(start: Start) -> Carry:
@@ -90,7 +99,7 @@ def _programs(loop: Loop, is_mapped: bool, weight_count: int) -> _Programs:
             jax.jit(jax.vmap(loop.begin, (0, None)), donate_argnums=0),
             jax.jit(jax.vmap(advance, (0, None, None)), donate_argnums=0),
         )
-    options = algorithm.compiler_options(weight_count)
+    options = device.compiler_options(update_size)
     return _Programs(
         jax.jit(start),
         jax.jit(loop.begin, donate_argnums=0),

@@ -1,10 +1,9 @@
 """What a run counts as it goes: episodes, losses, and the first number that went wrong."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from dqv.core.types import Array, Flaw, HostOrDevice, TimeStep
 from dqv.learning.loss import UpdateSummary
@@ -92,14 +91,11 @@ class Tally(NamedTuple):
             diverged_at=jnp.where(diverges, step, self.diverged_at),
         )
 
-    def cleared(self) -> "Tally":
-        """Ready for the next row of metrics."""
-
-        def zeros(like: HostOrDevice) -> Array:
-            return jax.device_put(np.zeros(like.shape, like.dtype))
-
+    def cleared(self, xp: Any) -> "Tally":
+        """Ready for the next row of metrics, in arrays of the library `xp`."""
         return self._replace(
-            episode_sums=zeros(self.episode_sums), update_sums=zeros(self.update_sums)
+            episode_sums=xp.zeros_like(self.episode_sums),
+            update_sums=xp.zeros_like(self.update_sums),
         )
 
     def metrics(self, learns_v: bool) -> dict[str, float]:

@@ -1,6 +1,7 @@
 """What Gymnasium asks of reset() and step(), apart from the observation."""
 
 import math
+import operator
 import reprlib
 import traceback
 from collections.abc import Callable, Mapping, Sequence
@@ -12,6 +13,8 @@ from dqv.core.errors import ContractError, NotFiniteError
 
 LARGEST_REWARD = 1e30  # sums of many must stay within float32
 
+_PLAIN_NUMBERS = frozenset({float, int, np.float32, np.float64, np.int64})
+_PLAIN_FLAGS = frozenset({bool, np.bool_})
 _RESET = "reset(*, seed=None, options=None) must return (observation, info)"
 _STEP = "step(action) must return (observation, reward, terminated, truncated, info)"
 _OLD_GYM = "Update an environment written for the old Gym, or wrap it with Shimmy."
@@ -29,11 +32,20 @@ def checked_outcome(
     rewards: Any, terminated: Any, truncated: Any, count: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """As a `TimeStep`'s reward, terminal and last."""
-    reward, terminal = (
-        _checked_rewards(rewards, count),
-        _checked_flags("terminated", terminated, count),
-    )
+    are_separate = isinstance(rewards, tuple) and len(rewards) == count
+    if are_separate and _are_plain(rewards, (*terminated, *truncated)):
+        last = [*map(operator.or_, terminated, truncated)]
+        return np.array(rewards, np.float32), np.array(terminated), np.array(last)
+    reward = _checked_rewards(rewards, count)
+    terminal = _checked_flags("terminated", terminated, count)
     return reward, terminal, terminal | _checked_flags("truncated", truncated, count)
+
+
+def _are_plain(rewards: Sequence[Any], flags: Sequence[Any]) -> bool:
+    """The usual case, which Python tells sooner than NumPy does."""
+    are_numbers = _PLAIN_NUMBERS.issuperset(map(type, rewards))
+    are_flags = _PLAIN_FLAGS.issuperset(map(type, flags))
+    return are_numbers and are_flags and sum(map(abs, map(float, rewards))) <= LARGEST_REWARD
 
 
 def _checked_call(
@@ -66,8 +78,6 @@ def reward_refusal(value: float) -> ContractError:
 
 
 def _checked_flags(name: str, flags: Any, count: int) -> np.ndarray:
-    if isinstance(flags, tuple) and all(type(flag) in (bool, np.bool_) for flag in flags):
-        return np.array(flags)  # the usual case, quickly
     array = _one_each(name, flags, count)
     if (neither := (array != 0) & (array != 1)).any():
         raise ContractError(

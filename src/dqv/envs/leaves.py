@@ -53,9 +53,9 @@ class Leaf:
         if array.shape != (*leading, *self.shape):
             raise self._unlike(f"the shape {array.shape[len(leading) :]}")
         allowed = self.allows(array, np)
-        if allowed is not None and not allowed.all():
+        if allowed is not None and np.count_nonzero(allowed) < allowed.size:
             raise self.refusal(array[~allowed][0].item())
-        return array.reshape(-1, *self.shape)
+        return array if len(leading) == 1 else array.reshape(-1, *self.shape)
 
     def allows(self, array: HostOrDevice, xp: Any) -> HostOrDevice | None:
         """For each number, whether it is allowed; None if its type ensures that."""

@@ -36,7 +36,7 @@ class SerialEnvs:
         # Encoding copies, so it comes before a reset can overwrite the environment's arrays.
         answers = map(masks.ask, self._mask_methods, last)
         outcome = observation = self._observation(observations, infos, answers)
-        if last.any():
+        if np.count_nonzero(last):
             observation = outcome.with_rows(last, self._reset(dict.fromkeys(np.flatnonzero(last))))
         return TimeStep(outcome, reward, terminal, last, self._nobody, observation)
 

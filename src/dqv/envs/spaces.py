@@ -1,5 +1,6 @@
 """From Gymnasium's spaces to arrays: images stay images, and all else joins one vector."""
 
+import functools
 import itertools
 from collections.abc import Sequence
 from typing import Any
@@ -43,6 +44,10 @@ class Spaces:
             parts.append(_joined_part(self._others))
         has_remainder = any(leaf.is_wide for leaf in self._others)
         self.layout = Layout(tuple(parts), int(action.n), masked or bool(masks), has_remainder)
+        is_one_box = len(leaves) == 1 and isinstance(leaves[0].space, spaces.Box)
+        self._is_one_plain_array = is_one_box and [x.shape for x in self.layout.arrays] == [
+            leaves[0].shape
+        ]
 
     def read(
         self, batch: Any, leading: tuple[int, ...], giver: str = "the environment"
@@ -71,19 +76,10 @@ class Spaces:
         self, values: list[HostOrDevice], mask: HostOrDevice | None = None, xp: Any = np
     ) -> Observation:
         """New arrays of the library `xp`, from the leaves' values and any mask beside them."""
-        image_count = len(values) - len(self._others)
-        arrays = values[:image_count]
-        features = [
-            leaf.features(x, xp) for leaf, x in zip(self._others, values[image_count:], strict=True)
-        ]
-        if features:
-            arrays.append(_side_by_side(features, xp))
-        if self.layout.has_remainder:
-            arrays.append(_side_by_side([_remainder(x, xp) for x in features], xp))
-        parts = tuple(
-            xp.array(array, part.dtype).reshape(-1, *part.shape)
-            for array, part in zip(arrays, self.layout.arrays, strict=True)
-        )
+        if self._is_one_plain_array:
+            parts = (xp.array(values[0], self.layout.parts[0].dtype),)
+        else:
+            parts = self._parts(values, xp)
         if self.mask_leaf is not None:
             own = values[self.leaves.index(self.mask_leaf)] != 0
             mask = own if mask is None else own & mask
@@ -91,7 +87,12 @@ class Spaces:
 
     def action_values(self, indices: np.ndarray) -> np.ndarray:
         """The environment's own actions, which need not start at 0."""
-        return (indices + self.action.start).astype(self.action.dtype)
+        return self._action_values[indices]
+
+    @functools.cached_property
+    def _action_values(self) -> np.ndarray:
+        first = self.action.start
+        return np.arange(first, first + self.action.n, dtype=self.action.dtype)
 
     def check_matches(self, other: "Spaces", name: str) -> None:
         """Refuse an environment whose observations or actions mean something else."""
@@ -101,6 +102,19 @@ class Spaces:
                 f"{self.action}, but {name} has {other.observation} and {other.action}. "
                 "Use the environment that it was trained on."
             )
+
+    def _parts(self, values: list[HostOrDevice], xp: Any) -> tuple[HostOrDevice, ...]:
+        image_count = len(values) - len(self._others)
+        arrays = values[:image_count]
+        others = zip(self._others, values[image_count:], strict=True)
+        if features := [leaf.features(x, xp) for leaf, x in others]:
+            arrays.append(_side_by_side(features, xp))
+        if self.layout.has_remainder:
+            arrays.append(_side_by_side([_remainder(x, xp) for x in features], xp))
+        return tuple(
+            xp.array(array, part.dtype).reshape(-1, *part.shape)
+            for array, part in zip(arrays, self.layout.arrays, strict=True)
+        )
 
     def _signature(self) -> Any:
         # A Box's bounds do not change what its numbers mean.

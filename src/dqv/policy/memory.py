@@ -1,14 +1,17 @@
 """What a policy remembers of an episode: its last few frames."""
 
 import jax.numpy as jnp
+import numpy as np
 
-from dqv.core.types import Array, Layout
+from dqv.core.types import Array, HostOrDevice, Layout
 
-Stack = tuple[Array, ...]  # parts of the shape (environments, stack, ...), oldest frame first
+Stack = tuple[
+    HostOrDevice, ...
+]  # parts of the shape (environments, stack, ...), oldest frame first
 
 
 def empty_stack(layout: Layout, num_envs: int, size: int) -> Stack:
-    return tuple(jnp.zeros((num_envs, size, *part.shape), part.dtype) for part in layout.arrays)
+    return tuple(np.zeros((num_envs, size, *part.shape), part.dtype) for part in layout.arrays)
 
 
 def push(stack: Stack, parts: tuple[Array, ...], begins: Array) -> Stack:

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from dqv.core import device
 from dqv.core.types import Array, Observation
 from dqv.envs.contract import checked_mask
 from dqv.envs.spaces import Spaces, legal_actions
@@ -24,7 +25,7 @@ class Predictor:
         self._spaces, self._stack_size = spaces, config.frame_stack
         self._epsilon = config.exploration_final_eps
         # A flat list crosses into compiled code sooner than a tree of modules.
-        self._weights, self._structure = jax.tree.flatten(jax.device_put(model))
+        self._weights, self._structure = jax.tree.flatten(device.placed(model))
 
     def q_values(self, observation: Any) -> np.ndarray:
         stack, is_batch = user_input.as_stacks(self._spaces, observation, self._stack_size)

@@ -12,11 +12,11 @@ from pathlib import Path
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import xxhash
 from jax import lax
 
+from dqv.core import device
 from dqv.core.errors import UsageError
 from dqv.core.types import Array
 from dqv.runs import migrations
@@ -78,11 +78,13 @@ class Checkpoints:
                 )
             if name in arrays:
                 leaf = (
-                    _placed(leaf, position, arrays[name]) if position else jnp.array(arrays[name])
+                    _with_rows(leaf, position, arrays[name])
+                    if position
+                    else device.placed_like(leaf, arrays[name])
                 )
             for start, digest in facts["blocks"].get(name, ()):
                 block = self._load_block(digest, leaf.dtype).reshape(-1, *facts["shapes"][name][1:])
-                leaf = _placed(leaf, (*position, start), block).block_until_ready()
+                leaf = _with_rows(leaf, (*position, start), block).block_until_ready()
             if _is_key(original):
                 leaf = jax.random.wrap_key_data(leaf, impl=jax.random.key_impl(original))
             leaves.append(leaf)
@@ -147,6 +149,6 @@ def _rows(array: Array, start: Position, count: int) -> Array:
 
 
 @functools.partial(jax.jit, donate_argnums=0)
-def _placed(array: Array, start: Position, values: Array) -> Array:
+def _with_rows(array: Array, start: Position, values: Array) -> Array:
     values = values.reshape((1,) * (array.ndim - values.ndim) + values.shape)
     return lax.dynamic_update_slice(array, values, (*start, *[0] * (array.ndim - len(start))))

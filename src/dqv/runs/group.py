@@ -58,8 +58,21 @@ class Group:
         """Let it run from a reading of `time.monotonic`, or stop it."""
         self._earlier_seconds, self._started = self.seconds, started
 
-    def tallies(self) -> dict[Member, Tally]:
-        return dict(zip(self.members, self.driver.tallies(), strict=True))
+    def advance(self, vector_steps: int) -> None:
+        try:
+            self.driver.advance(vector_steps)
+        finally:
+            self.read_tallies()
+
+    def read_tallies(self) -> None:
+        self.tallies: dict[Member, Tally] = dict(
+            zip(self.members, self.driver.tallies(), strict=True)
+        )
+
+    def clear_tallies(self) -> None:
+        """After a regular row of metrics."""
+        self.driver.clear_tallies()
+        self.logged_step = self.driver.step
 
     def trained(self, member: Member, score: float | None = None) -> Trained:
         if member.has_diverged and member.last_sound:
@@ -81,6 +94,7 @@ class Group:
 
     def reactivate(self) -> None:
         """Only divergence is for good."""
+        self.read_tallies()
         self.active = [member for member in self.members if not member.has_diverged]
         for member in self.active:
             member.failure = None
@@ -88,19 +102,18 @@ class Group:
     def retire(self, members: Sequence[Member]) -> None:
         self.active = [member for member in self.active if member not in members]
 
-    def check_tallies(self, tallies: dict[Member, Tally]) -> None:
+    def check_tallies(self) -> None:
         """Stop the seeds in whose compiled loop something went wrong."""
-        self.keep_sound([member for member in self.active if tallies[member].diverged_at])
+        self.keep_sound([member for member in self.active if self.tallies[member].diverged_at])
         for member in self.active:
-            tally, env = tallies[member], member.plan.source.compiled
+            tally, env = self.tallies[member], member.plan.source.compiled
             if tally.is_flawed and env:
                 self.fail(member, env.refusal(tally.flaw), int(tally.flawed_at))
 
     def keep_sound(self, members: Sequence[Member]) -> list[Member]:
         """Remember the models that are still sound, and stop the other seeds."""
-        tallies = self.tallies() if members else {}
         for member in [member for member in members if member in self.active]:
-            trained, diverged_at = self.trained(member), int(tallies[member].diverged_at)
+            trained, diverged_at = self.trained(member), int(self.tallies[member].diverged_at)
             is_finite = all(np.isfinite(x).all() for x in jax.tree.leaves(trained.model.network))
             if (diverged_at or not is_finite) and self.driver.stops_at_divergence:
                 self._diverge(member, diverged_at or self.driver.step)

@@ -46,11 +46,11 @@ class Logbook:
         provisional: bool = False,
     ) -> list[Member]:
         """A row for each. Returns those that the callback stops."""
-        group, step, tallies = self._group, self._driver.step, self._group.tallies()
+        group, step = self._group, self._driver.step
         timing = {"seconds": round(group.seconds, 3), "charts/SPS": round(speed)}
         rows = {}
         for member in members:
-            row = {"step": step, **self._driver.metrics(tallies[member]), **timing}
+            row = {"step": step, **self._driver.metrics(group.tallies[member]), **timing}
             row |= {f"eval/{name}": x for name, x in self._exact_scores(member).items()}
             if member in evaluations:
                 row |= evaluations[member].metrics()
@@ -61,8 +61,7 @@ class Logbook:
                     member.recorder.log(row, provisional)
             rows[member] = {"seed": member.config.seed, **row}
         if not provisional:
-            self._driver.clear_tallies()
-            group.logged_step = step
+            group.clear_tallies()
         if not (callback := self._audience.callback):
             return []
         verdicts = {member: callback(row) for member, row in rows.items()}
@@ -88,13 +87,12 @@ class Logbook:
         evaluations = self._evaluate(members, episodes, Purpose.FINAL_EVALUATION)
         if self._audience.stop.is_set():
             return
-        tallies = group.tallies()
         for member in members:
             result = {
                 "seed": member.config.seed,
                 "step": self._driver.step,
                 "seconds": round(seconds, 3),
-                "updates": int(tallies[member].updates),
+                "updates": int(group.tallies[member].updates),
                 "weights": group.trained(member).model.weight_count,
                 **self._exact_scores(member),
             }

@@ -22,7 +22,7 @@ class Recorder:
         self.checkpoint_step = checkpoint_step
         self._known_steps = set(self.checkpoints.steps())
         self._best = saved_score(folder.best_file) if folder.best_file.exists() else None
-        self._kept_rows: list[metrics_file.Row] | None = []
+        self._kept_rows: list[metrics_file.Row] = []
         if checkpoint_step is not None:
             logged_step = self.checkpoints.facts(checkpoint_step)["logged_step"]
             self._kept_rows = [row for row in folder.metrics() if row["step"] <= logged_step]
@@ -45,10 +45,10 @@ class Recorder:
             for dashboard in self._dashboards:
                 stack.callback(dashboard.close)
             update_run_settings(folder, settings)
-            if self._kept_rows is not None:
+            if self._kept_rows:
                 text = metrics_file.encoded(self._kept_rows)
                 write_atomically(folder.metrics_file, text)
-                self._kept_rows, self._metrics_bytes = None, len(text)
+                self._kept_rows, self._metrics_bytes = [], len(text)
             for stale in folder.result_file, folder.failure_file, *folder.path.glob(f".*{PARTIAL}"):
                 stale.unlink(missing_ok=True)
             self.checkpoints.keep_only(self.checkpoint_step)

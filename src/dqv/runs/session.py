@@ -102,13 +102,12 @@ class Session:
     def _advance(self, timetable: Timetable, logbook: Logbook) -> None:
         group, driver = self.group, self.driver
         try:
-            driver.advance(timetable.begin_call())
+            group.advance(timetable.begin_call())
         except ContractError as error:
             (member,) = group.active  # only a host environment raises, and it has one seed
             return group.fail(member, error, driver.step + member.config.num_envs)
-        tallies = group.tallies()  # waits for the device
         timetable.end_call(driver.step)
-        group.check_tallies(tallies)
+        group.check_tallies()
         if timetable.row_is_due:
             group.keep_sound(group.active)
             evaluations = logbook.evaluate_and_keep_best() if timetable.evaluation_is_due else {}

@@ -1,12 +1,12 @@
 """Runs jobs on a Ray cluster whose nodes all see the study's folder at the same path."""
 
-import contextlib
 import importlib.util
 import os
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from dqv.core import machine
 from dqv.core.errors import UsageError
 from dqv.studies.jobs import ATTEMPTS, Job, prepare_worker, run_job
 
@@ -27,7 +27,7 @@ def run_on_ray(
     connects = not ray.is_initialized()
     try:
         if connects:
-            with _no_usage_reports():
+            with machine.variable_set(_USAGE_REPORTS, os.environ.get(_USAGE_REPORTS, "0")):
                 ray.init(address, logging_level="error")
     except (ConnectionError, ValueError) as error:
         raise UsageError(f"cannot reach Ray at {address}: {error} Check `ray status`.") from None
@@ -56,18 +56,6 @@ def run_on_ray(
     finally:
         if connects:
             ray.shutdown()
-
-
-@contextlib.contextmanager
-def _no_usage_reports() -> Generator[None]:
-    """Unless the user has asked for them."""
-    was_set = _USAGE_REPORTS in os.environ
-    os.environ.setdefault(_USAGE_REPORTS, "0")
-    try:
-        yield
-    finally:
-        if not was_set:
-            del os.environ[_USAGE_REPORTS]
 
 
 def _run(job: Job, cpus: int, use_gpu: bool, working_directory: str) -> str | None:
