@@ -12,7 +12,7 @@ from dqv.settings import Config, Origin, Settings, presets
 PONG, BOXING = "PongDeterministic-v4", "ALE/Boxing-v5"
 
 
-def write_run(run, agent, env, scores, **settings):
+def write_run(run, agent, env, scores, step=400, **settings):
     for seed, score in enumerate(scores):
         config = Config(agent=agent, env=env, seed=seed, **presets.AGENTS[agent] | settings)
         folder = SeedFolder.create(Path(run), Settings(config, Origin("vector", {}, ())))
@@ -39,7 +39,7 @@ def write_run(run, agent, env, scores, **settings):
             "measured_share": 0.25,
             "value_samples": [[1, 2], [3, 2]],
         }
-        result = {"step": 400, "weights": 7, "mean_return": score, "capped": 0, **values}
+        result = {"step": step, "weights": 7, "mean_return": score, "capped": 0, **values}
         folder.result_file.write_text(json.dumps(result))
 
 
@@ -59,7 +59,12 @@ def test_tables_hold_numbers_worked_by_hand(tmp_path):
     assert [row["IQM"] for row in records(tables["aggregates"])] == pytest.approx([1.25, 2.5])
     gains = {row["environment"]: row["gain, %"] for row in records(tables["gain-by-game"])}
     assert gains == pytest.approx({PONG: 50, BOXING: 100})
-    assert tables["probability-of-improvement"].rows == [["dqv", "dqn", 1, 1, 1, "better"]]
+    # All 50 pairs are won. The interval's lower end lies 1.96 deviations below 49.5 of 50.
+    (row,) = records(tables["probability-of-improvement"])
+    p = row.pop("95% low")
+    variance = p * (1 - p) * (1 + 4 * ((1 - p) / (2 - p) + p / (1 + p))) / 50
+    assert 0.99 - p == pytest.approx(1.96 * variance**0.5, 1e-3)
+    assert list(row.values()) == ["dqv", "dqn", 1, 1, "better"]
     assert tables["values"].rows[0][3:] == [3, 2, 1, 2, 2, 2, 50, 25]
     page = (tmp_path / "page.html").read_text()
     assert "Too few seeds" not in page
@@ -132,3 +137,28 @@ def test_bad_input_is_refused(command, line, message):
     write_run("a", "dqn", "Env-v0", [1])
     code, _, error = command(line)
     assert (code, message in error) == (2, True)
+
+
+def test_atari_runs_stand_beside_dopamines_agents_at_as_many_frames(tmp_path):
+    for game, score in {"BattleZone": 24_150, "NameThisGame": 6_289, "Phoenix": 3_395}.items():
+        write_run(tmp_path / game, "dqv", f"ALE/{game}-v5", [score], step=2_500_000)
+    write_run(tmp_path / "between", "dqn", "PhoenixDeterministic-v4", [1], step=round(5e6 / 2**0.5))
+    write_run(tmp_path / "short", "dqn", PONG, [1])
+    tables = dqv.report(tmp_path, out=tmp_path / "page.html")
+    by_game = {
+        row["environment"]: row["Dopamine's dqn"] for row in records(tables["published-atari"])
+    }
+    assert PONG not in by_game
+    assert by_game["ALE/Phoenix-v5"] == 4_228.9
+    assert by_game["PhoenixDeterministic-v4"] == pytest.approx((4_228.9 + 5_176.7) / 2)
+    index = {row["agent"]: round(row["Atari-3"]) for row in records(tables["atari-3"])}
+    names = (
+        "dqv",
+        "Dopamine's dqn",
+        "Dopamine's rainbow",
+        "Dopamine's iqn",
+        "Dopamine's iqn, impala",
+    )
+    assert [index[name] for name in names] == [59, 45, 67, 77, 112]
+    assert "dqn" not in index
+    assert "no sticky actions" in (tmp_path / "page.html").read_text()

@@ -168,11 +168,11 @@ def test_pairs_with_too_few_seeds_do_not_sway_the_other_verdicts():
 
 def test_comparisons_join_each_estimate_to_its_verdict():
     sweep, lone = ([np.ones(6)], [np.zeros(6)]), ([np.zeros(1)], [np.ones(1)])
-    assert statistics.comparisons([(X, Y), sweep, lone]) == [
-        (*statistics.estimate(statistics.probability_of_improvement, X, Y), "cannot tell"),
-        (1, 1, 1, "better"),
-        (0, None, None, "too few seeds to tell"),
-    ]
+    rows = statistics.comparisons([(X, Y), sweep, lone])
+    assert [row.probability for row in rows] == pytest.approx([0.47685185, 1, 0])
+    assert [row.verdict for row in rows] == ["cannot tell", "better", "too few seeds to tell"]
+    assert (rows[0].low, rows[0].high) == pytest.approx((0.2778, 0.6574), abs=0.03)  # rliable's
+    assert (rows[1].low < rows[1].high == 1, rows[2].low == 0, rows[2].high > 0.9) == (True,) * 3
 
 
 def test_equal_agents_rarely_get_any_verdict_and_a_better_one_does():
@@ -188,3 +188,18 @@ def test_equal_agents_rarely_get_any_verdict_and_a_better_one_does():
 def test_resampling_stays_within_each_environment():
     constant = [np.full(4, 1.0), np.full(4, 5.0)]
     assert statistics.with_interval(statistics.mean, constant).tolist() == [3, 3, 3]
+
+
+@pytest.mark.parametrize("shift", [0, 1.5, 3])
+@pytest.mark.parametrize("environments", [1, 3])
+def test_the_interval_of_a_probability_keeps_its_level_even_near_one(shift, environments):
+    truth = stats.norm.cdf(shift / 2**0.5)
+    reports = np.random.default_rng(0).normal(size=(400, 2, environments, 4))
+    rows = statistics.comparisons([(list(x + shift), list(y)) for x, y in reports])
+    assert np.mean([row.low <= truth <= row.high for row in rows]) > 0.93
+
+
+def test_a_profiles_band_is_wilsons_interval():
+    _, *ours = statistics.profile_with_interval([np.arange(5.0)], np.array([-1, 2.5, 9]))
+    expected = [stats.binomtest(above, 5).proportion_ci(method="wilson") for above in (5, 2, 0)]
+    np.testing.assert_allclose(np.transpose(ours), expected, atol=1e-9)

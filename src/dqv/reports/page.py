@@ -11,6 +11,7 @@ import matplotlib
 
 from dqv.core.errors import UsageError
 from dqv.reports import drawing
+from dqv.reports.atari import against_published
 from dqv.reports.blocks import Plot, Section, Table
 from dqv.reports.learning import learning
 from dqv.reports.policy_errors import policy_errors
@@ -20,7 +21,16 @@ from dqv.reports.status import problems, tuning
 from dqv.reports.values import values
 from dqv.runs.files import write_atomically
 
-_SECTIONS = problems, final_scores, learning, comparison, values, policy_errors, tuning
+_SECTIONS = (
+    problems,
+    final_scores,
+    against_published,
+    learning,
+    comparison,
+    values,
+    policy_errors,
+    tuning,
+)
 
 
 def report(

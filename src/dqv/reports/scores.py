@@ -1,6 +1,5 @@
 """How good the agents ended up."""
 
-import functools
 import itertools
 from typing import Any
 
@@ -24,7 +23,7 @@ def final_scores(results: Results, colours: drawing.Colours) -> Section:
             outcomes = [run.result for run in runs]
             scores = np.array([outcome["mean_return"] for outcome in outcomes])
             mean, *interval = statistics.estimate_mean(scores)
-            percent_of_human = _percent_of_human(env, mean)
+            percent_of_human = published.percent_of_human(env, mean)
             published_score = published.published_score(runs[0].config)
             rows.append(
                 [
@@ -56,13 +55,6 @@ def final_scores(results: Results, colours: drawing.Colours) -> Section:
             f"{ENOUGH_SEEDS}, bootstrap intervals are too narrow, and a difference may be luck."
         )
     return Section("Final scores", [Table("final-scores", caption, columns, rows)], warnings)
-
-
-def _percent_of_human(env: str, score: float) -> float | None:
-    if not (reference := published.random_and_human(env)):
-        return None
-    random, human = reference
-    return 100 * (score - random) / (human - random)
 
 
 def comparison(results: Results, colours: drawing.Colours) -> Section:
@@ -147,8 +139,8 @@ def _aggregates(scores: dict[str, Any], scale: str, colours: drawing.Colours) ->
 def _improvement(scores: dict[str, Any], baseline: str) -> Table:
     pairs = [(b, a) for a, b in itertools.combinations(scores, 2)]
     caption = (
-        "The probability that a run of the agent beats a run of the other. Near 0 or 1 its "
-        "interval is too narrow, so go by the verdicts: they are from a permutation test, with "
+        "The probability that a run of the agent beats a run of the other. Verdicts are "
+        "from a permutation test, with "
         f"false discoveries held to {statistics.FALSE_DISCOVERY_RATE:.0%} over the table."
     )
     if len(pairs) > _MOST_PAIRS:
@@ -164,12 +156,13 @@ def _improvement(scores: dict[str, Any], baseline: str) -> Table:
 def _profiles(scores: dict[str, Any], scale: str, colours: drawing.Colours) -> Plot:
     pooled = np.concatenate([x for arrays in scores.values() for x in arrays])
     thresholds = np.linspace(min(pooled.min(), 0), min(pooled.max(), 8), 100)
-    profile = functools.partial(statistics.performance_profile, thresholds=thresholds)
     legend = {label: colours[label] for label in scores}
     figure, (axes,) = drawing.panels(["Performance profiles"], scale, "share of runs above", legend)
     for label, x in scores.items():
-        drawing.band(axes, thresholds, statistics.with_interval(profile, x), colours[label])
-    caption = "Higher is better. Bands are pointwise 95% intervals, and too narrow near 0 and 1."
+        drawing.band(
+            axes, thresholds, statistics.profile_with_interval(x, thresholds), colours[label]
+        )
+    caption = "Higher is better. Bands are pointwise 95% intervals."
     return Plot("performance-profiles", caption, figure)
 
 

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import signal, stats
+from scipy import optimize, signal, stats
 
 Scores = Sequence[np.ndarray]
 RESAMPLES = 2_000
@@ -18,6 +18,7 @@ ENOUGH_SEEDS = 5
 FALSE_DISCOVERY_RATE = 0.05
 
 _COUNTING_BUDGET = 5_000  # all seeds times the fewer seeds, so up to 50 against 50
+_NORMAL_REACH = stats.norm.ppf(0.975)
 _SHUFFLES = 20_000
 _GRID_BUDGET = 2**16  # points from an even result to a clean sweep of all environments
 
@@ -26,8 +27,8 @@ class Comparison(NamedTuple):
     """The probability of improvement, its interval and a verdict, as cells of a table."""
 
     probability: float
-    low: float | None
-    high: float | None
+    low: float
+    high: float
     verdict: str
 
 
@@ -116,9 +117,42 @@ def comparisons(pairs: Sequence[tuple[Scores, Scores]]) -> list[Comparison]:
     """How each first fares against its second. Pass together all the pairs of one table."""
     rows = []
     for pair, verdict in zip(pairs, verdicts(pairs), strict=True):
-        probability, low, high = estimate(probability_of_improvement, *pair)
-        rows.append(Comparison(probability, low, high, verdict))
+        probability = float(probability_of_improvement(*pair))
+        rows.append(Comparison(probability, *_probability_interval(probability, *pair), verdict))
     return rows
+
+
+def _probability_interval(seen: float, first: Scores, second: Scores) -> tuple[float, float]:
+    """Newcombe's (2006), over environments. A bootstrap's would have no width at 0 and 1."""
+    m, n = (np.array([len(x) for x in scores]) for scores in (first, second))
+
+    def design_factor(p: float) -> float:
+        overlap = ((m + n) / 2 - 1) * ((1 - p) / (2 - p) + p / (1 + p))
+        return float(np.sum((1 + overlap) / (m * n))) / len(first) ** 2
+
+    half_a_pair = 0.5 / (len(first) * np.min(m * n))  # few seeds give only a few values
+    low, _ = _score_interval(max(seen - half_a_pair, 0), design_factor)
+    _, high = _score_interval(min(seen + half_a_pair, 1), design_factor)
+    return low, high
+
+
+def profile_with_interval(scores: Scores, thresholds: np.ndarray) -> np.ndarray:
+    """The performance profile, and Wilson's 95% interval at each threshold."""
+    design_factor = sum(1 / len(x) for x in scores) / len(scores) ** 2
+    shares = performance_profile(scores, thresholds)
+    return np.array([(x, *_score_interval(x, lambda _: design_factor)) for x in shares]).T
+
+
+def _score_interval(seen: float, design_factor: Callable[[float], float]) -> tuple[float, float]:
+    """The shares p that make `seen` no surprise. Its variance is p (1 - p) times a factor."""
+
+    def surprise(p: float) -> float:
+        return abs(seen - p) - _NORMAL_REACH * math.sqrt(p * (1 - p) * design_factor(p))
+
+    inside = min(max(seen, 1e-12), 1 - 1e-12)
+    low = optimize.brentq(surprise, 0, inside) if seen > 0 else 0.0
+    high = optimize.brentq(surprise, inside, 1) if seen < 1 else 1.0
+    return low, high
 
 
 def verdicts(pairs: Sequence[tuple[Scores, Scores]]) -> list[str]:
