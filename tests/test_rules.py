@@ -31,7 +31,17 @@ def test_targets_worked_by_hand(name, q, v, penalty):
     assert targets.penalty == pytest.approx(penalty)
 
 
-@pytest.mark.parametrize("name", RULES)
+def test_munchausens_target_worked_by_hand():
+    # Q of 0 and 0.03 ln 3 make a policy of 1/4 and 3/4, and a soft value of 0.03 ln 4.
+    q = jnp.array([0, 0.03 * np.log(3), np.finfo(np.float32).min])
+    frozen = FROZEN._replace(q_tm1=q, q_t=q + 2)
+    expected = 1 + 0.9 * 0.03 * np.log(1 / 4) + 0.5 * (2 + 0.03 * np.log(4))
+    assert RULES["munchausen"](STEP, ONLINE, frozen).q == pytest.approx(expected)
+    assert RULES["munchausen"](STEP, ONLINE, FROZEN).q == pytest.approx(1 - 0.9 + 0.5 * 8)
+    assert RULES["munchausen"](STEP._replace(discount_t=0), ONLINE, FROZEN).q == pytest.approx(0.1)
+
+
+@pytest.mark.parametrize("name", sorted(RULES.keys() - {"munchausen"}))
 def test_a_true_end_leaves_only_the_reward(name):
     assert RULES[name](STEP._replace(discount_t=jnp.float32(0)), ONLINE, FROZEN).q == 1
 

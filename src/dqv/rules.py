@@ -3,6 +3,8 @@
 The compiler drops the estimates that a rule does not read, so they cost nothing.
 """
 
+from jax.nn import logsumexp
+
 from dqv.core.types import Array, Estimates, Rule, Targets, Transition
 
 
@@ -38,6 +40,19 @@ def rdq(t: Transition, online: Estimates, frozen: Estimates, beta: float = 1e-3)
     return dqn(t, online, frozen)._replace(penalty=beta / 2 * size)
 
 
+def munchausen(
+    t: Transition, online: Estimates, frozen: Estimates, tau: float = 0.03, alpha: float = 0.9
+) -> Targets:
+    """Soft Q-learning that adds the action's log-probability to r (Vieillard et al. 2020)."""
+
+    def soft_value(q: Array) -> Array:
+        return q.max() + tau * logsumexp((q - q.max()) / tau)
+
+    scaled_log_pi = frozen.q_tm1[t.a_tm1] - soft_value(frozen.q_tm1)
+    bonus = alpha * scaled_log_pi.clip(-1, 0)
+    return Targets(q=t.r_t + bonus + t.discount_t * soft_value(frozen.q_t))
+
+
 def expected_td(t: Transition, online: Estimates, frozen: Estimates, pi_t: Array) -> Targets:
     """Evaluates the fixed policy whose probabilities in the next state are `pi_t`."""
     return Targets(q=t.r_t + t.discount_t * (pi_t * online.q_t).sum())
@@ -50,4 +65,10 @@ RULES: dict[str, Rule] = {
     "dqv-max": dqv_max,
     "bc-dqv-max": bc_dqv_max,
     "rdq": rdq,
+    "munchausen": munchausen,
+}
+
+# To be said wherever a rule's Q is compared with returns.
+CAVEATS = {
+    "munchausen": "the Munchausen rule adds terms of its own to Q, which is not the policy's value"
 }

@@ -170,3 +170,10 @@ def test_importing_the_agent_starts_no_backend():
 dqv.Agent, dqv.study
 print(bridge.backends_are_initialized())"""
     assert subprocess.check_output([sys.executable, "-c", code]).strip() == b"False"
+
+
+def test_munchausens_q_is_not_passed_off_as_the_policys_value(command):
+    line = f"train --agent m-dqn --env toys:Counter-v0 --total-timesteps 16 {FLAGS} --out run"
+    assert "not the policy's value" in command(line)[1]
+    assert command("report run")[0] == 0
+    assert "m-dqn: the Munchausen rule" in Path("report.html").read_text()

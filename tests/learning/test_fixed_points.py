@@ -40,6 +40,7 @@ both_drivers = pytest.mark.parametrize("env", [CompiledTable, HostTable])
         ("dqv", [0.5, 1.5], 1),
         ("dqv-max", [2 / 3, 5 / 3], 4 / 3),
         ("bc-dqv-max", [1, 2], 2),
+        ("m-dqn", [1 - 0.9, 2], 2),  # the worse action's log-probability is clipped at -1
     ],
 )
 def test_each_rule_reaches_its_own_fixed_point(env, name, q, v):

@@ -11,6 +11,7 @@ from dqv.analysis.saliency import saliency_maps
 from dqv.core.errors import UsageError
 from dqv.core.types import Layout, Part
 from dqv.networks import Model, build_model, layers
+from dqv.networks.impala import Stage
 from dqv.networks.kernels.convolution import convolve, stock_convolve
 from dqv.networks.layouts import scale_outputs
 from dqv.networks.peaks import Peaks
@@ -217,3 +218,42 @@ def test_saliency_equals_finite_differences(network):
     for heat, difference in zip(saliency_maps(model, (stack,), 2), differences, strict=True):
         expected = np.abs(difference / 0.1).reshape(4, 5, 6).max(axis=0)
         np.testing.assert_allclose(heat, expected, atol=0.02 * expected.max())
+
+
+def test_an_impala_stage_and_its_gradients_equal_those_of_stock_operations():
+    rng = np.random.default_rng(0)
+    stage, images = Stage(3, 16, True, rng), rng.normal(size=(2, 7, 10, 3)).astype(np.float32)
+
+    def stock(stage, x):
+        def conv(layer, x):
+            axes = "NHWC", "HWIO", "NHWC"
+            return (
+                jax.lax.conv_general_dilated(x, layer.weight, (1, 1), "SAME", None, None, axes)
+                + layer.bias
+            )
+
+        margins = [(0, 0), (1, 1), (1, 1), (0, 0)]
+        x = jax.lax.reduce_window(
+            conv(stage.conv, x), -np.inf, jax.lax.max, (1, 3, 3, 1), (1, 2, 2, 1), margins
+        )
+        for block in stage.residuals:
+            x += conv(block.second, jax.nn.relu(conv(block.first, jax.nn.relu(x))))
+        return jax.nn.relu(x)
+
+    ours, expected = (
+        jax.jit(jax.value_and_grad(lambda *a, f=f: jnp.sin(f(*a)).sum(), (0, 1)))(stage, images)
+        for f in (Stage.__call__, stock)
+    )
+    for a, b in zip(jax.tree.leaves(ours), jax.tree.leaves(expected), strict=True):
+        np.testing.assert_allclose(a, b, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("width", [1, 2])
+def test_the_impala_torso_has_its_weights_at_each_width(width):
+    a, b = 16 * width, 32 * width
+    convolutions = [(4, a), *[(a, a)] * 4, (a, b), *[(b, b)] * 9]
+    expected = sum((9 * inputs + 1) * outputs for inputs, outputs in convolutions)
+    expected += (11 * 11 * b + 1) * 512 + 513 * 6
+    model = pong_model("dqn", torso="impala", torso_width=width)
+    assert model.weight_count == expected
+    assert jax.eval_shape(model, (np.zeros((5, 4, 84, 84), np.uint8),)).q.shape == (5, 6)

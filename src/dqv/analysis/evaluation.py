@@ -16,6 +16,7 @@ from dqv.core.randomness import Purpose, host_seed
 from dqv.drivers.algorithm import clipped
 from dqv.envs.source import Source
 from dqv.networks import Model
+from dqv.rules import CAVEATS
 from dqv.settings import Config, Settings
 from dqv.settings.parsing import checked
 from dqv.settings.resolve import with_time_limit
@@ -44,6 +45,7 @@ class Evaluation:
     discounted_return: float | None  # of rewards as the learner sees them
     measured_share: float  # of the visited states
     value_samples: list[tuple[float, float]] = dataclasses.field(repr=False)  # V and max Q
+    caveat: str | None = None  # why max Q need not equal the discounted return
 
     def to_dict(self) -> dict[str, Any]:
         return dataclasses.asdict(self)
@@ -215,4 +217,5 @@ class _Ledger:
             discounted_return=totals.discounted_return / totals.states if measured.states else None,
             measured_share=measured.states / overall.states,
             value_samples=self.samples if has_v else [],
+            caveat=CAVEATS.get(self.config.rule),
         )

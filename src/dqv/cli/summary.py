@@ -46,7 +46,10 @@ def _described(result: dict[str, Any]) -> str:
     text += f" (sd {spread:,.1f}, {episodes} episodes)" if episodes > 1 else ""
     values = {"max Q": "mean_max_q", "V": "mean_v", "true value": "discounted_return"}
     for name, key in values.items():
-        text += "" if result[key] is None else f", {name} {result[key]:.4g}"
+        if result.get(key) is not None:
+            text += f", {name} {result[key]:.4g}"
+    if result.get("caveat"):
+        text += f" ({result['caveat']})"
     if result["capped"]:
         text += (
             f"; {result['capped']} episodes were cut at the cap of {result['max_steps']:,} steps"

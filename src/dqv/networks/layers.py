@@ -44,7 +44,7 @@ class Conv(eqx.Module):
 
     def __call__(self, x: Array) -> Array:
         y = convolve(x, self.weight.astype(x.dtype), self.stride)
-        return _relu(y + self.bias.astype(x.dtype))
+        return relu(y + self.bias.astype(x.dtype))
 
 
 class Hidden(eqx.Module):
@@ -67,7 +67,7 @@ class Hidden(eqx.Module):
         y = linear(x.reshape(len(x), -1), self.weight.astype(x.dtype)) + self.bias.astype(x.dtype)
         if self.gain is not None:
             y = (jax.nn.standardize(y.astype(jnp.float32)) * self.gain + self.shift).astype(x.dtype)
-        return _relu(y)
+        return relu(y)
 
 
 class Output(eqx.Module):
@@ -86,9 +86,9 @@ class Output(eqx.Module):
 
 
 @jax.custom_jvp
-def _relu(x: Array) -> Array:
+def relu(x: Array) -> Array:
     return jnp.maximum(x, 0)
 
 
 # Reading the slope off the output spares the backward pass a saved copy of the input.
-_relu.defjvps(lambda tangent, output, _: jnp.where(output > 0, tangent, 0))
+relu.defjvps(lambda tangent, output, _: jnp.where(output > 0, tangent, 0))

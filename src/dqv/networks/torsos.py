@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -13,6 +13,7 @@ from jax import lax
 
 from dqv.core.errors import UsageError, unknown
 from dqv.core.types import Array, Layout, Part
+from dqv.networks import impala
 from dqv.networks.layers import Conv, Hidden
 from dqv.networks.peaks import GridAndPeaks, Peaks
 from dqv.settings import Config
@@ -32,7 +33,7 @@ CONVOLUTIONS = {
     "patch": (Layer(32, 6, 6), Layer(48, 2, 2)),
     "peaks": (Layer(16, 3, 3), Layer(16, 2, 2, peak_channels=32)),
 }
-TORSOS = ("auto", *CONVOLUTIONS)
+TORSOS = ("auto", *CONVOLUTIONS, "impala")
 HALVES_IMAGES = ("peaks",)
 _PEAK_SIZE = 4
 _SMALLEST_NATURE_IMAGE = 36
@@ -108,33 +109,54 @@ def _check_name(name: str, layout: Layout) -> None:
     if name not in TORSOS:
         hint = f"Choose from: {', '.join(TORSOS)}. In Python, pass your own as torso=..."
         raise unknown("torso", name, TORSOS, hint)
-    if CONVOLUTIONS.get(name) and not any(part.image_axes for part in layout.parts):
+    if name not in ("auto", "mlp") and not any(part.image_axes for part in layout.parts):
         raise UsageError(f"the {name} torso needs images, and there are none here. Use torso mlp.")
 
 
 def _part_torso(part: Part, config: Config, rng: np.random.Generator) -> Torso:
-    widths = [config.frame_stack * math.prod(part.shape)]
+    inputs = config.frame_stack * math.prod(part.shape)
     if part.image_axes is None or config.torso == "mlp":
-        return Torso(Arrange(None), (), tuple(widths))
+        return Torso(Arrange(None), (), (inputs,))
     sides = [part.shape[axis] for axis in part.image_axes]
-    name = config.torso
+    name, channels = config.torso, inputs // math.prod(sides)
     if name == "auto":
         name = "nature" if min(sides) >= _SMALLEST_NATURE_IMAGE else "minatar"
-    channels, blocks = widths[0] // math.prod(sides), []
-    for outputs, size, stride, peak_channels in CONVOLUTIONS[name]:
-        if min(sides) < size:
+    if name == "impala":
+        built = _impala_blocks(channels, sides, config.torso_width, rng)
+    else:
+        built = _convolution_blocks(name, channels, sides, config.torso_width, rng)
+    blocks, widths = zip(*built, strict=True)
+    return Torso(Arrange(part.image_axes), blocks, (inputs, *widths))
+
+
+def _convolution_blocks(
+    name: str, channels: int, sides: list[int], width: int, rng: np.random.Generator
+) -> Iterator[tuple[Any, int]]:
+    """Each block with the number of its features."""
+    whole_image = " x ".join(map(str, sides))
+    for layer in CONVOLUTIONS[name]:
+        if min(sides) < layer.size:
             raise UsageError(
-                f"images that the network sees as {part.shape} are too small for the {name} torso. "
-                "Use torso auto."
+                f"images that the network sees as {whole_image} are too small for the {name} "
+                "torso. Use torso auto."
             )
-        grid = Conv(channels, outputs, size, stride, rng)
-        peaks = (
-            Peaks(channels, peak_channels, min(_PEAK_SIZE, *sides), rng) if peak_channels else None
-        )
-        blocks.append(GridAndPeaks(grid, peaks) if peaks else grid)
-        channels, sides = outputs, [(side - size) // stride + 1 for side in sides]
-        widths.append(channels * math.prod(sides) + (peaks.width if peaks else 0))
-    return Torso(Arrange(part.image_axes), tuple(blocks), tuple(widths))
+        block = grid = Conv(channels, width * layer.channels, layer.size, layer.stride, rng)
+        peak_features = 0
+        if layer.peak_channels:
+            peaks = Peaks(channels, width * layer.peak_channels, min(_PEAK_SIZE, *sides), rng)
+            block, peak_features = GridAndPeaks(grid, peaks), peaks.width
+        channels = width * layer.channels
+        sides = [(side - layer.size) // layer.stride + 1 for side in sides]
+        yield block, channels * math.prod(sides) + peak_features
+
+
+def _impala_blocks(
+    channels: int, sides: list[int], width: int, rng: np.random.Generator
+) -> Iterator[tuple[Any, int]]:
+    for number, narrow in enumerate(impala.CHANNELS, start=1):
+        stage = impala.Stage(channels, width * narrow, number == len(impala.CHANNELS), rng)
+        channels, sides = width * narrow, list(map(impala.pooled_side, sides))
+        yield stage, channels * math.prod(sides)
 
 
 def _user_torso(custom: Any, layout: Layout, stack: int, rng: np.random.Generator) -> Torso:

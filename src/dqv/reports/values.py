@@ -1,5 +1,6 @@
 """Whether the agents' value estimates are true."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -48,9 +49,11 @@ def values(results: Results, colours: drawing.Colours) -> Section:
         [*columns, "max Q − true", "95% low", "95% high", *shares],
         rows,
     )
+    caveats = {run.label: run.result["caveat"] for run in results.runs if run.result.get("caveat")}
     return Section(
         "Values",
         [Plot("estimated-and-true-value", caption, figure), table, *_scatter(results, colours)],
+        [f"{label}: {caveat}." for label, caveat in caveats.items()],
     )
 
 
@@ -62,7 +65,7 @@ def _scatter(results: Results, colours: drawing.Colours) -> list[Plot]:
     for panel, group in zip(axes, groups.values(), strict=True):
         for label, runs in group.items():
             samples = _samples(runs)
-            v, max_q = samples[:: -(-len(samples) // _MOST_DOTS)].T
+            v, max_q = samples[:: math.ceil(len(samples) / _MOST_DOTS)].T
             panel.plot(max_q, v, ".", color=colours[label], markersize=3, alpha=0.5)
         panel.axline((max_q[0], max_q[0]), slope=1, color="grey", linewidth=0.8)
     caption = "States sampled from the finished agents' episodes. Below the line, V is under max Q."

@@ -6,6 +6,7 @@ import jax
 
 from dqv.core import device, machine
 from dqv.core.errors import UsageError, size_text
+from dqv.networks.impala import Stage
 from dqv.networks.layouts import Stream
 from dqv.networks.torsos import Torso
 from dqv.runs.plan import Plan
@@ -14,6 +15,7 @@ _SHARE = 0.9  # of what is free, as the sizes below are rough
 _FLOAT_BYTES = 4
 _COPIES_OF_WEIGHTS = 7  # online, target, two moments, gradient, update, and one on the host
 _COPIES_OF_FEATURES = 6  # a layer's values on the way forward and back
+_STAGE_COST = 6
 _WINDOW_BYTES = 32  # for each step of a sampled window
 _WORKER_BYTES = 40 * 2**20
 
@@ -37,6 +39,10 @@ def needs(plan: Plan) -> Needs:
     features += sum(
         len(x.hidden.bias) + len(x.output.bias) for x in layers if isinstance(x, Stream)
     )
+    # An Impala stage works at four times its output's size before it pools, and has five layers.
+    stages = jax.tree.leaves(model.network, is_leaf=lambda x: isinstance(x, Stage))
+    if any(isinstance(x, Stage) for x in stages):
+        features *= _STAGE_COST
     row_bytes = _COPIES_OF_FEATURES * _FLOAT_BYTES * features
     return Needs(
         replay=plan.algorithm.experience.nbytes,

@@ -16,7 +16,13 @@ from dqv.settings.schema import SETTINGS
 Arrays = dict[str, np.ndarray]
 
 # What format 1 may lack, with the values that its runs had in effect.
-_LATER_SETTINGS = {"exploration_repeat": 1, "eval_env": "", "watkins_cut": False, "task": "control"}
+_LATER_SETTINGS = {
+    "exploration_repeat": 1,
+    "eval_env": "",
+    "watkins_cut": False,
+    "task": "control",
+    "torso_width": 1,
+}
 _CLIPPED_AT = 10.0  # standard deviations
 
 

@@ -14,7 +14,7 @@ from dqv.drivers import algorithm, loop, tally
 from dqv.envs import seaquest
 from dqv.experience import priorities, replay, ring
 from dqv.learning import learner, observation_statistics, reward_statistics, statistics
-from dqv.networks import layers, layouts, model, peaks, scaling, torsos
+from dqv.networks import impala, layers, layouts, model, peaks, scaling, torsos
 
 NOT_STORED = None  # it comes from the settings
 _INLINE = ""  # its fields count as those of its parent
@@ -40,6 +40,9 @@ STORED_NAMES: dict[type, dict[str, str | None]] = {
     layers.Conv: _as_they_are("weight bias"),
     layers.Hidden: _as_they_are("weight bias gain shift"),
     layers.Output: _as_they_are("weight bias"),
+    impala.Stage: _as_they_are("conv residuals"),
+    impala.Residual: _as_they_are("first second"),
+    impala.PaddedConv: _as_they_are("weight bias"),
     peaks.Peaks: _as_they_are("weight bias"),
     peaks.GridAndPeaks: _as_they_are("grid peaks"),
     scaling.Scaling: _as_they_are("observation reward"),

@@ -17,6 +17,7 @@ AGENTS: dict[str, Table] = {
     "dueling": _agent("ddqn", "dueling", **_DUELING_TRICKS),
     "prioritized-dueling": _agent("ddqn", "dueling", replay="rank", **_DUELING_TRICKS),
     "rdq": _agent("rdq", "dueling", aggregation="naive"),
+    "m-dqn": _agent("munchausen", "single"),
     "dqv": _agent("dqv", "separate"),
     "dqv-max": _agent("dqv-max", "separate"),
     "bc-dqv-max": _agent("bc-dqv-max", "separate"),
@@ -165,6 +166,22 @@ PRESETS: dict[str, dict[str, Table]] = {
     },
     "dueling-paper": {"atari": _DUELING_PAPER},
     "single-clip": {"atari": {**_DUELING_PAPER, "hidden_sizes": (1024,)}},
+    "munchausen-paper": {
+        "atari": {
+            **_NATURE,
+            "optimizer": "adam",
+            "optimizer_eps": 0.01 / 32,
+            "learning_rate": 5e-5,
+            "target_update_interval": 8_000,
+            "learning_starts": 20_000,
+            "exploration_final_eps": 0.01,
+            "exploration_steps": 250_000,
+            "terminal_on_life_loss": False,
+            "noop_max": 0,
+            "eval_eps": 0.001,
+            "eval_max_steps": 108_000 // 4,
+        }
+    },
     "daley": {
         "minatar": {
             "total_timesteps": 5_000_000,

@@ -48,7 +48,10 @@ class Config:
         "how Q and V share weights",
         choices=("single", "separate", "shared", "branched", "dueling"),
     )
-    torso: str = _setting("auto", "the first layers: auto, mlp, minatar, nature, patch or peaks")
+    torso: str = _setting(
+        "auto", "the first layers: auto, mlp, minatar, nature, patch, peaks or impala"
+    )
+    torso_width: int = _setting(1, "multiplies the channels of its convolutions", 1, 64)
     hidden_sizes: tuple[int, ...] = _setting((64, 64), "widths of the hidden layers", 1, 16_384)
     layer_norm: bool = _setting(False, "normalise each hidden layer")
     aggregation: str = _setting(

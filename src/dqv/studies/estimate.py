@@ -87,7 +87,16 @@ class _Shape:
 
 
 def _reduced(plan: Plan) -> _Shape:
-    names = "rule", "network", "torso", "hidden_sizes", "branch_after", "batch_size", "frame_stack"
+    names = (
+        "rule",
+        "network",
+        "torso",
+        "torso_width",
+        "hidden_sizes",
+        "branch_after",
+        "batch_size",
+        "frame_stack",
+    )
     return _Shape(
         (plan.source.spaces.layout.parts, *(getattr(plan.config, x) for x in names)), plan
     )
