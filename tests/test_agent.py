@@ -133,13 +133,17 @@ def test_single_frames_with_a_state_equal_gymnasiums_stacks():
     env = gymnasium.wrappers.FrameStackObservation(
         gymnasium.make("CartPole-v1"), 3, padding_type="zero"
     )
-    state = None
+    state = lone_state = None
     for seed in 0, 1:
         stack = env.reset(seed=seed)[0]
         for time in range(5):
             action, state = agent.predict(stack[-1:], state, [time == 0], deterministic=True)
             np.testing.assert_array_equal(state[0][0], stack)
             assert action[0] == agent.predict(stack, deterministic=True)[0]
+            lone_action, lone_state = agent.predict(
+                stack[-1], lone_state, time == 0, deterministic=True
+            )
+            assert (lone_action.shape, lone_state[0].tolist()) == ((), state[0].tolist())
             stack = env.step(action[0])[0]
     with pytest.raises(dqv.UsageError, match="stacks of 3"):
         agent.predict(stack[-1])

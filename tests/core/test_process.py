@@ -5,7 +5,9 @@ import subprocess
 import sys
 
 import gymnasium
+import jax
 import psutil
+import pytest
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 import dqv
@@ -69,3 +71,13 @@ def test_the_emulator_keeps_to_the_share_of_cores(monkeypatch):
     env = source.open_for_evaluation(config, 4)
     assert psutil.Process().num_threads() - before == 1
     env.close()
+
+
+@pytest.mark.parametrize("replay", ["proportional", "rank"])
+def test_the_users_choice_of_64_bits_does_no_harm(replay):
+    with jax.enable_x64(True):
+        agent = dqv.Agent("dueling", HostCounter, **SMALL, replay=replay, max_grad_norm=9).learn(
+            160
+        )
+        assert agent.q_values([1.0]).dtype == "float32"
+    assert 0 < agent.metrics[-1]["losses/td_loss"] < 10

@@ -93,6 +93,11 @@ def test_illegal_actions_are_neither_taken_nor_valued(form):
     assert max(agent.evaluate(5, eval_eps=1).returns) <= -3
 
 
+def test_of_a_stack_of_masks_the_newest_holds():
+    env = gymnasium.wrappers.FrameStackObservation(ByObservation(), 2)
+    assert max(dqv.Agent("dqn", env).evaluate(5, eval_eps=1).returns) <= -3
+
+
 def test_predict_and_state_value_read_a_mask_in_the_observation():
     agent = dqv.Agent("dqn", ByObservation, exploration_final_eps=1)
     for only in range(3):

@@ -15,7 +15,7 @@ PONG, BOXING = "PongDeterministic-v4", "ALE/Boxing-v5"
 def write_run(run, agent, env, scores, step=400, **settings):
     for seed, score in enumerate(scores):
         config = Config(agent=agent, env=env, seed=seed, **presets.AGENTS[agent] | settings)
-        folder = SeedFolder.create(Path(run), Settings(config, Origin("vector", {}, ())))
+        folder = SeedFolder.create(Path(run), Settings(config, Origin("vector", {}, {}, ())))
         if score is None:
             folder.failure_file.write_text("the loss diverged <script>")
             continue

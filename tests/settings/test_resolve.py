@@ -1,6 +1,7 @@
 """A run's config.toml, given back with changes."""
 
 import dataclasses
+import re
 from pathlib import Path
 
 import gymnasium
@@ -97,3 +98,20 @@ def test_the_cap_on_evaluation_follows_the_time_limit_unless_it_was_chosen(
 def test_the_default_preset_does_not_turn_an_agent_into_another(monkeypatch):
     monkeypatch.setitem(presets.AGENTS, "three-step", {**presets.AGENTS["dqn"], "n_steps": 3})
     assert make_plan("CartPole-v1", {"agent": "three-step"}).config.n_steps == 3
+
+
+@pytest.mark.parametrize(
+    ("env", "name", "new"),
+    [
+        ("CartPole-v1", "agent", "prioritized-dueling"),
+        ("CartPole-v1", "replay", "rank"),
+        ("CartPole-v1", "env", "Taxi-v4"),
+        ("CartPole-v1", "learning_rate", 0.5),
+        ("PongDeterministic-v4", "preset", "nature"),
+    ],
+)
+def test_an_edit_to_a_saved_config_acts_as_a_flag_does(command, env, name, new):
+    file = saved_run(env).config_file
+    file.write_text(re.sub(rf"(?m)^{name} = .*", f"{name} = {new!r}", file.read_text(), count=1))
+    edited = make_plan(None, {}, file=read_settings(file))
+    assert edited.config == make_plan(None, {"env": env, name: new}).config

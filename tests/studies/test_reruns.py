@@ -15,7 +15,6 @@ FILES = {
     "prices.py": "PRICE = 1\n",
     "shop.py": """
 import os, pathlib, gymnasium
-from prices import PRICE
 
 class Shop(gymnasium.Env):
     observation_space, action_space = gymnasium.spaces.Discrete(1), gymnasium.spaces.Discrete(2)
@@ -24,6 +23,7 @@ class Shop(gymnasium.Env):
         return 0, {}
 
     def step(self, action):
+        from prices import PRICE
         if (doom := pathlib.Path("doom")).exists():
             doom.unlink()
             os._exit(9)

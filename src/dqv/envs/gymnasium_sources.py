@@ -110,21 +110,21 @@ class InstanceSource(Source):
         return self
 
     def open_for_evaluation(self, config: Config, episodes: int) -> HostEnv:
-        if self._trains or self._is_in_training():
-            return _adapted(self._stand_in(), self.spaces)
-        return self.open(config)
+        return _adapted(self._stand_in(), self.spaces)
 
     def open_for_filming(self, config: Config) -> tuple[HostEnv, Callable[[], np.ndarray]]:
         if isinstance(self._env, VectorEnv) or self._env.render_mode != "rgb_array":
             return super().open_for_filming(config)
-        env = self._stand_in() if self._is_in_training() else self._env
+        env = self._stand_in()
         return _adapted(env, self.spaces), lambda: np.asarray(env.render())
 
     def _is_in_training(self) -> bool:
         return any(env is self._env.unwrapped for env in _in_training)
 
     def _stand_in(self) -> Any:
-        """A copy; or, where none can be made and nothing trains now, the environment itself."""
+        """For one that trains, a copy; or, where none can be made between calls, itself."""
+        if not (self._trains or self._is_in_training()):
+            return self._env
         try:
             return _faithful_copy(self._env)
         except Exception as error:

@@ -36,7 +36,7 @@ class Spaces:
         images = [leaf for leaf in leaves if _image_axes(leaf.space)]
         self._others = [leaf for leaf in leaves if leaf not in images]
         self.leaves = images + self._others
-        masks = [x for x in self.leaves if x.path == (MASK,) and x.shape == (action.n,)]
+        masks = [x for x in self.leaves if x.path == (MASK,) and x.shape[-1:] == (action.n,)]
         self.mask_leaf = masks[0] if masks else None
 
         parts = [Part(leaf.shape, leaf.dtype, _image_axes(leaf.space)) for leaf in images]
@@ -81,7 +81,10 @@ class Spaces:
         else:
             parts = self._parts(values, xp)
         if self.mask_leaf is not None:
-            own = values[self.leaves.index(self.mask_leaf)] != 0
+            given = values[self.leaves.index(self.mask_leaf)]
+            own = (
+                given.reshape(-1, self.mask_leaf.size)[:, -self.layout.num_actions :] != 0
+            )  # a stack's newest
             mask = own if mask is None else own & mask
         return Observation(parts, None if mask is None else legal_actions(mask))
 
@@ -133,7 +136,7 @@ def legal_actions(masks: HostOrDevice) -> HostOrDevice:
 def _not_discrete(action: spaces.Space) -> UsageError:
     kind = str(action)
     remedy = "Wrap it in a gymnasium.ActionWrapper that numbers its actions."
-    if isinstance(action, spaces.Box):
+    if isinstance(action, spaces.Box) and np.issubdtype(action.dtype, np.floating):
         kind = f"continuous: {action}"
         remedy = "Wrap it in gymnasium.wrappers.DiscretizeAction."
     elif isinstance(action, spaces.MultiDiscrete | spaces.MultiBinary):

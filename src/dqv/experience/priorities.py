@@ -38,7 +38,7 @@ class Proportional:
     alpha: float
 
     def empty(self) -> ProportionalState:
-        return ProportionalState(sum_tree.build(jnp.zeros(self.size)), jnp.float32(1))
+        return ProportionalState(sum_tree.build(jnp.zeros(self.size, jnp.float32)), jnp.float32(1))
 
     def turn_over(self, state: ProportionalState, slots: Array, new: Array) -> ProportionalState:
         """Give the `new` slots the highest priority so far, and empty the others."""
@@ -64,7 +64,9 @@ class Rank:
 
     def empty(self) -> RankState:
         bins = jnp.full(self.size, _EMPTY, jnp.int16)
-        return RankState(sum_tree.build(jnp.zeros(self.size)), bins, jnp.ones(_BINS))
+        return RankState(
+            sum_tree.build(jnp.zeros(self.size, jnp.float32)), bins, jnp.ones(_BINS, jnp.float32)
+        )
 
     def turn_over(self, state: RankState, slots: Array, new: Array) -> RankState:
         return self._assign(state, slots, jnp.where(new, _NEW, _EMPTY))
@@ -80,7 +82,7 @@ class Rank:
         slots_in = jnp.zeros(_BINS, jnp.int32).at[state.bins.astype(jnp.int32)]
         counts = slots_in.add(1, mode="drop", wrap_negative_indices=False)
         higher = lax.cumsum(counts, reverse=True) - counts
-        bin_masses = (higher + jnp.maximum(counts + 1, 2) / 2) ** -self.alpha
+        bin_masses = (higher + jnp.maximum(counts + 1, 2) / 2).astype(jnp.float32) ** -self.alpha
         return RankState(sum_tree.build(_masses(bin_masses, state.bins)), state.bins, bin_masses)
 
     def _assign(self, state: RankState, slots: Array, bins: Array) -> RankState:

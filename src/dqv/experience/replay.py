@@ -87,13 +87,13 @@ class PrioritizedReplay(UniformReplay):
 
     def sample(self, state: ReplayState, key: Array, step: Array) -> Sample:
         ring, batch_size = state.ring, self.config.batch_size
-        within_stratum, fine = jax.random.uniform(key, (2, batch_size))
-        fractions = (np.arange(batch_size) + within_stratum) / batch_size
+        within_stratum, fine = jax.random.uniform(key, (2, batch_size), jnp.float32)
+        fractions = (np.arange(batch_size, dtype=np.float32) + within_stratum) / batch_size
         slots, masses = sum_tree.draw(state.priorities.tree, fractions, fine)
         row, lane = jnp.divmod(slots, self.ring.lanes)
         number = ring.oldest[lane] + (row - ring.oldest[lane]) % self.ring.slots
         sequences = self.ring.read(ring, lane, number, self.config.n_steps)
-        weights = (masses.min() / masses) ** self.beta(step)
+        weights = (masses.min() / masses) ** jnp.float32(self.beta(step))
         return Sample(dataclasses.replace(sequences, weights=weights), slots)
 
     def before_round(self, state: ReplayState, round_: schedules.Round) -> ReplayState:

@@ -46,7 +46,7 @@ class Predictor:
         explorer: np.random.Generator | None,
     ) -> tuple[np.ndarray, Any]:
         if stack := self._pushed(observation, state, episode_start):
-            state, is_batch = stack.parts, True
+            state, is_batch = stack.parts, np.ndim(episode_start) > 0
         else:
             stack, is_batch = user_input.as_stacks(self._spaces, observation, self._stack_size)
         draws = None if explorer is None else explorer.random((len(stack.parts[0]), 2), np.float32)
@@ -62,8 +62,10 @@ class Predictor:
         if (frames := user_input.as_frames(self._spaces, observation, begins.shape)) is None:
             return None
         if stack is None:
-            stack = memory.empty_stack(self._spaces.layout, len(begins), self._stack_size)
-        return Observation(jax.device_get(_push(stack, frames.parts, begins)), frames.mask)
+            stack = memory.empty_stack(self._spaces.layout, begins.size, self._stack_size)
+        return Observation(
+            jax.device_get(_push(stack, frames.parts, begins.reshape(-1))), frames.mask
+        )
 
     def _mask(self, stack: Observation, action_masks: Any) -> np.ndarray | None:
         if action_masks is None:

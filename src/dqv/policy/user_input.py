@@ -31,9 +31,9 @@ def as_stacks(spaces: Spaces, observation: Any, size: int) -> tuple[Observation,
 
 
 def as_frames(spaces: Spaces, observation: Any, batch_shape: tuple[int, ...]) -> Observation | None:
-    """A batch of single frames, or None if this is no such batch."""
+    """Single frames as a batch, or None if they are not of this shape."""
     observation = _by_component(spaces, observation)
-    if len(batch_shape) != 1 or _leading_shape(spaces, observation) != batch_shape:
+    if len(batch_shape) > 1 or _leading_shape(spaces, observation) != batch_shape:
         return None
     return _encoded(spaces, observation, batch_shape)
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from dqv.settings import Config, Origin, presets
 from dqv.settings.file import SettingsFile
+from dqv.settings.origin import BASIS
 from dqv.settings.parsing import checked
 from dqv.settings.resolve import DEFINE_AN_AGENT, check_names, named_defaults
 from dqv.settings.schema import SETTINGS
@@ -150,7 +151,8 @@ def _guessed_origin(values: Mapping[str, Any]) -> Origin:
         for name in ("env", "eval_env", "rule", "torso")
         if re.search(r"<|\.\.\.", values.get(name, ""))
     ]
-    return Origin(family, derived, tuple(unnamed))
+    basis = {name: values.get(name, getattr(Config(), name)) for name in BASIS}
+    return Origin(family, basis, derived, tuple(unnamed))
 
 
 def _renamed(name: str) -> str:

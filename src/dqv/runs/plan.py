@@ -89,9 +89,13 @@ def make_plan(
     eval_env = _environment("eval_env", eval_env, given, SettingsFile({}) if is_another else file)
     eval_source = find_eval_source(eval_env, source)
     envs = _described(source, eval_source)
-    is_altered = envs.eval_name != file.values.get("eval_env", "")
-    is_altered |= given.get("env_kwargs", {}) != file.values.get("env_kwargs", {})
-    envs = dataclasses.replace(envs, differ_from_file=is_another or is_altered)
+    basis = file.origin.basis if file.origin else {}
+    differ = (
+        not _is_named(source, basis.get("env", ""))
+        or envs.eval_name != basis.get("eval_env")
+        or given.get("env_kwargs", {}) != basis.get("env_kwargs")
+    )
+    envs = dataclasses.replace(envs, differ_from_file=differ)
 
     unnamed = [key for key, name in names.items() if not name.identifies]
     sources = {"env": source, "eval_env": eval_source}
@@ -135,7 +139,9 @@ def _environment(setting: str, argument: Any, given: Mapping[str, Any], file: Se
     if setting in given:
         return given[setting]
     if file.origin is not None and setting in file.origin.unnamed:
-        raise pass_again(setting, file.values.get(setting, ""))
+        description = file.origin.basis.get(setting, "")
+        if file.values.get(setting, description) == description:
+            raise pass_again(setting, description)
     return file.values.get(setting, "")
 
 

@@ -8,16 +8,24 @@ from typing import Any
 from dqv.settings.parsing import checked
 from dqv.settings.schema import Config
 
+BASIS = "agent", "preset", "task", "replay", "env", "env_kwargs", "eval_env"
+
 
 @dataclass(frozen=True)
 class Origin:
     family: str  # of the environment, which chose among the preset's settings
+    basis: Mapping[str, Any]  # the settings in BASIS, as they were when the others followed
     derived: Mapping[str, Any]  # what the user did not choose, with the value that it came to
     unnamed: tuple[str, ...]  # given as objects, which their settings only describe
 
     @classmethod
     def from_dict(cls, table: Mapping[str, Any]) -> "Origin":
-        return cls(table["family"], checked(table["derived"]), tuple(table["unnamed"]))
+        return cls(
+            table["family"],
+            checked(table["basis"]),
+            checked(table["derived"]),
+            tuple(table["unnamed"]),
+        )
 
     def chosen(self, values: Mapping[str, Any]) -> dict[str, Any]:
         """A derived setting that has another value by now was chosen since."""

@@ -10,7 +10,7 @@ from typing import Any
 from dqv.core.errors import UsageError, unknown
 from dqv.settings import presets
 from dqv.settings.file import SettingsFile
-from dqv.settings.origin import Origin, Settings
+from dqv.settings.origin import BASIS, Origin, Settings
 from dqv.settings.schema import SETTINGS, Config
 
 DEFINE_AN_AGENT = "rule", "network", "replay"
@@ -48,7 +48,8 @@ def resolve(
     derived = {name: value for name, value in values.items() if name not in chosen}
     config = Config(**values)
     check_against(config, envs)
-    return Settings(config, Origin(envs.family, derived, unnamed))
+    basis = {name: values[name] for name in BASIS}
+    return Settings(config, Origin(envs.family, basis, derived, unnamed))
 
 
 def named_defaults(values: Mapping[str, Any], family: str, env: str = "") -> dict[str, Any]:
@@ -101,13 +102,16 @@ def _taken_from(
     That keeps its value, so that a run's config.toml repeats it even after a preset has changed.
     """
     check_names(file.values)
+    check_names(file.origin.basis if file.origin else {})
     chosen = dict(file.values) if file.origin is None else file.origin.chosen(file.values)
     inherited = {name: value for name, value in file.values.items() if name not in chosen}
     stale: set[str] = set()
 
-    if given.get("agent", file.values.get("agent")) != file.values.get("agent"):
+    # An edit to the file counts as a flag does.
+    basis = {**file.values, **file.origin.basis} if file.origin else file.values
+    if {**file.values, **given}.get("agent") != basis.get("agent"):
         # The old agent must not go on training under the new one's name.
-        old_row = presets.AGENTS[file.values.get("agent", Config().agent)]
+        old_row = presets.AGENTS[basis.get("agent", Config().agent)]
         for name in DEFINE_AN_AGENT:
             if name in inherited or chosen.get(name) == old_row[name]:
                 chosen.pop(name, None)
@@ -117,7 +121,7 @@ def _taken_from(
         named = {
             name: file.values[name] for name in ("agent", "preset", "task") if name in file.values
         }
-        before = named_defaults(file.values, file.origin.family)
+        before = named_defaults(basis, file.origin.family)
         after = named_defaults({**named, **chosen, **given}, envs.family, envs.name)
         stale |= {name for name in SETTINGS if before[name] != after[name]}
         if envs.differ_from_file:

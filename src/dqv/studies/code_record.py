@@ -7,6 +7,7 @@ import sys
 import sysconfig
 from collections.abc import Iterator
 from importlib import metadata
+from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from typing import Any
 
@@ -81,8 +82,11 @@ def _add_module(name: str, digests: dict[str, str], imported: bool = False) -> N
 
     Its comments and layout do not count.
     """
-    file, package = getattr(sys.modules.get(name), "__file__", None), name.partition(".")[0]
-    if name in digests or file is None or package in ("dqv", "gymnasium", "gymnax", "ale_py"):
+    spec, package = _spec_of(name), name.partition(".")[0]
+    if spec is None or not spec.has_location:
+        return
+    file = str(spec.origin)
+    if name in digests or package in ("dqv", "gymnasium", "gymnax", "ale_py"):
         return
     if not file.endswith(".py") or any(map(Path(file).is_relative_to, _library_folders())):
         if not imported:
@@ -90,8 +94,18 @@ def _add_module(name: str, digests: dict[str, str], imported: bool = False) -> N
         return
     tree = ast.parse(Path(file).read_bytes())
     digests[name] = xxhash.xxh3_64_hexdigest(ast.unparse(tree).encode())
-    for other in _imports(tree, sys.modules[name].__package__ or ""):
+    for other in _imports(tree, spec.parent or ""):
         _add_module(other, digests, imported=True)
+
+
+def _spec_of(name: str) -> ModuleSpec | None:
+    """Without importing it: the environment may do that only when it steps."""
+    if name in sys.modules:
+        return getattr(sys.modules[name], "__spec__", None)
+    if not (package := name.rpartition(".")[0]):
+        return PathFinder.find_spec(name) if name else None
+    folders = getattr(_spec_of(package), "submodule_search_locations", None)
+    return PathFinder.find_spec(name, list(folders)) if folders else None
 
 
 def _imports(tree: ast.AST, package: str) -> Iterator[str]:
