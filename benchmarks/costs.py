@@ -143,7 +143,7 @@ def checkpoints() -> None:
         print(
             f"peak memory {before / 2**20:.2f} GiB before, {peak() / before - 1:+.1%} after saving"
         )
-        took = seconds(lambda: store.restore(1, structure.unflatten(leaves), ()))
+        took = seconds(lambda: store.restore(1, structure.unflatten(leaves), (), agent.config))
         print(f"restoring: {took:.1f} s, peak memory {peak() / before - 1:+.1%}")
 
 

@@ -1,5 +1,6 @@
 import os
 import tempfile
+from importlib import metadata
 
 # Set before JAX loads, and inherited by every process that a test starts.
 _cache = tempfile.TemporaryDirectory(prefix="dqv-test-cache-")
@@ -10,6 +11,9 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 os.environ["SDL_VIDEODRIVER"] = os.environ["SDL_AUDIODRIVER"] = "dummy"
 os.environ["WANDB_MODE"] = "offline"
 os.environ["WANDB_ERROR_REPORTING"] = "false"
+if metadata.version("jaxlib").startswith("0.10."):
+    # Most of the tests' time is compiling, which the older code generator does in half of it.
+    os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
 
 import pytest  # noqa: E402
 from hypothesis import settings  # noqa: E402

@@ -43,10 +43,8 @@ class SeedFolder:
     @classmethod
     def create(cls, run: Path, settings: Settings) -> "SeedFolder":
         """Make the folder with its settings already in it. One that exists is never touched."""
-        draft, folder = (
-            cls(run / f".{uuid.uuid4().hex}{PARTIAL}"),
-            cls.of(run, settings.config.seed),
-        )
+        draft = cls(run / f".{uuid.uuid4().hex}{PARTIAL}")
+        folder = cls.of(run, settings.config.seed)
         try:
             draft.path.mkdir(parents=True)
             write_atomically(draft.config_file, settings_text(settings).encode())

@@ -78,24 +78,25 @@ def make_plan(
     file = file or SettingsFile({})
 
     env = _environment("env", env, given, file)
-    in_file = file.values.get("env_kwargs", {})
-    if file.origin is not None:
-        in_file = saved_env_kwargs(file.values, env)
-    if in_file or file.values.get("env_kwargs"):
-        given.setdefault("env_kwargs", in_file)
-    source = find_source(env, given.get("env_kwargs", {}))
+    env_kwargs = given.get("env_kwargs", _env_kwargs_in(file, env))
+    source = find_source(env, env_kwargs)
+    if env_kwargs != file.values.get("env_kwargs", {}):
+        given["env_kwargs"] = env_kwargs
 
+    # A run's eval_env belongs to its env.
     is_another = file.origin is not None and not _is_named(source, file.values.get("env", ""))
     eval_env = _environment("eval_env", eval_env, given, SettingsFile({}) if is_another else file)
     eval_source = find_eval_source(eval_env, source)
+
     envs = _described(source, eval_source)
-    basis = file.origin.basis if file.origin else {}
-    differ = (
-        not _is_named(source, basis.get("env", ""))
-        or envs.eval_name != basis.get("eval_env")
-        or given.get("env_kwargs", {}) != basis.get("env_kwargs")
-    )
-    envs = dataclasses.replace(envs, differ_from_file=differ)
+    if file.origin is not None:
+        basis = file.origin.basis
+        same_options = (envs.eval_name, env_kwargs) == (
+            basis.get("eval_env"),
+            basis.get("env_kwargs"),
+        )
+        are_the_same = same_options and _is_named(source, basis.get("env", ""))
+        envs = dataclasses.replace(envs, differ_from_file=not are_the_same)
 
     unnamed = [key for key, name in names.items() if not name.identifies]
     sources = {"env": source, "eval_env": eval_source}
@@ -127,6 +128,12 @@ def find_eval_source(eval_env: Any, source: Source) -> Source | None:
         raise UsageError("evaluating on env itself would break its episodes. Make a second one.")
     source.spaces.check_matches(eval_source.spaces, "eval_env")
     return eval_source
+
+
+def _env_kwargs_in(file: SettingsFile, env: Any) -> dict[str, Any]:
+    if file.origin is None:
+        return file.values.get("env_kwargs", {})
+    return saved_env_kwargs(file.values, env)
 
 
 def _is_named(source: Source, name: str) -> bool:

@@ -4,6 +4,7 @@ import collections
 import contextlib
 import dataclasses
 import functools
+import threading
 import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -37,7 +38,7 @@ def run_seeds(
     """Bring each folder to its plan's total, from its checkpoint if it has one."""
     with attended(folders, callback, progress_bar, started, patience) as audience:
         groups, stop = _groups(plans, folders), audience.stop
-        setup_seconds = time.monotonic() - started
+        setup_seconds, one_at_a_time = time.monotonic() - started, threading.Lock()
 
         @functools.cache
         def record_totals() -> None:
@@ -52,7 +53,8 @@ def run_seeds(
                 if not stop.is_set():
                     own.show(members, members[0].checkpoint_step or 0, "compiling")
                     with contextlib.closing(Session(members)) as session:
-                        record_totals()
+                        with one_at_a_time:
+                            record_totals()
                         session.train(own)
                     _raise_refusals(members)
             except BaseException:
