@@ -209,7 +209,7 @@ def _spaces_of(env: gymnasium.Env | VectorEnv) -> Spaces:
         spaces = Spaces(observation_space, action_space, masked)
         masks.legal_by(infos, [None] * len(infos), spaces)
     except ContractError as error:
-        raise ContractError(f"at the first reset, before step 1, {error}") from None
+        raise error.at_first_reset() from None
     return spaces
 
 

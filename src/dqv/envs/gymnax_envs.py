@@ -64,8 +64,7 @@ class GymnaxSource(Source):
     def refusal(self, flaw: Flaw) -> ContractError:
         if flaw.place == _REWARD:
             return contract.reward_refusal(float(flaw.value))
-        error = self.spaces.leaves[flaw.place - 1].refusal(float(flaw.value))
-        return type(error)(f"the environment gave {error}")
+        return self.spaces.leaves[flaw.place - 1].refusal(float(flaw.value)).given_by()
 
     def _values(self, raw: Any) -> list[Array]:
         return [leaf.pick(raw).reshape(-1, *leaf.shape) for leaf in self.spaces.leaves]
@@ -132,9 +131,7 @@ class GymnaxSource(Source):
                     values = values.reshape(-1, *leaf.shape)
                 leaf.read(values, (_RESETS_CHECKED,))
         except ContractError as error:
-            raise ContractError(
-                f"at the first reset, before step 1, the environment gave {error}"
-            ) from None
+            raise error.given_by().at_first_reset() from None
 
 
 class ClassicSource(GymnaxSource):

@@ -45,9 +45,8 @@ class Spaces:
         has_remainder = any(leaf.is_wide for leaf in self._others)
         self.layout = Layout(tuple(parts), int(action.n), masked or bool(masks), has_remainder)
         is_one_box = len(leaves) == 1 and isinstance(leaves[0].space, spaces.Box)
-        self._is_one_plain_array = is_one_box and [x.shape for x in self.layout.arrays] == [
-            leaves[0].shape
-        ]
+        keeps_its_shape = parts[0].shape == leaves[0].shape
+        self._is_one_plain_array = is_one_box and keeps_its_shape and not has_remainder
 
     def read(
         self, batch: Any, leading: tuple[int, ...], giver: str = "the environment"
@@ -57,7 +56,7 @@ class Spaces:
             check_structure(self.observation, batch)
             return [leaf.read(leaf.pick(batch), leading) for leaf in self.leaves]
         except ContractError as error:
-            raise type(error)(f"{giver} gave {error}") from None
+            raise error.given_by(giver) from None
 
     def read_each(self, observations: Sequence[Any]) -> list[np.ndarray]:
         """The same from single observations."""
@@ -70,7 +69,7 @@ class Spaces:
                 for leaf in self.leaves
             ]
         except ContractError as error:
-            raise type(error)(f"the environment gave {error}") from None
+            raise error.given_by() from None
 
     def encode(
         self, values: list[HostOrDevice], mask: HostOrDevice | None = None, xp: Any = np
@@ -81,10 +80,8 @@ class Spaces:
         else:
             parts = self._parts(values, xp)
         if self.mask_leaf is not None:
-            given = values[self.leaves.index(self.mask_leaf)]
-            own = (
-                given.reshape(-1, self.mask_leaf.size)[:, -self.layout.num_actions :] != 0
-            )  # a stack's newest
+            rows = values[self.leaves.index(self.mask_leaf)].reshape(-1, self.mask_leaf.size)
+            own = rows[:, -self.layout.num_actions :] != 0  # of a stack of masks, the newest
             mask = own if mask is None else own & mask
         return Observation(parts, None if mask is None else legal_actions(mask))
 

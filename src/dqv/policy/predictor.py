@@ -5,7 +5,6 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from dqv.core import device
@@ -105,9 +104,7 @@ def _answer(
     draws: Array | None,
 ) -> Array:
     exploration = None if draws is None else Exploration(epsilon, draws)
-    return jnp.asarray(
-        question(acting.decide(structure.unflatten(weights), stack, mask, exploration))
-    )
+    return question(acting.decide(structure.unflatten(weights), stack, mask, exploration))
 
 
 def _q(decision: acting.Decision) -> Array:

@@ -65,7 +65,8 @@ class Checkpoints:
         """`tree` with this checkpoint at `position`, and its facts. Drop `tree`: it is reused."""
         arrays, facts = read_arrays(self._file(step), _KIND)
         names, leaves = leaf_names(tree), []
-        arrays, facts = migrations.checkpoint(arrays, facts, stored_leaves(tree), config)
+        stored = [name for name in names if name is not NOT_STORED]
+        arrays, facts = migrations.checkpoint(arrays, facts, stored, config)
         for name, original in zip(names, jax.tree.leaves(tree), strict=True):
             if name is NOT_STORED or name in facts.get("left_fresh", ()):
                 leaves.append(original)
