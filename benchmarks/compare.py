@@ -14,7 +14,7 @@ from pathlib import Path
 
 from work import Work
 
-Sides = dict[str, tuple[str, Work]]  # by label: the library and its work; dqv's DQN comes first
+Sides = dict[str, tuple[str, Work]]  # by label: the library and its work; dqv comes first
 
 
 def _side(library: str, work: Work, window: int, **changes: object) -> tuple[str, Work]:
@@ -39,6 +39,14 @@ def _eight_seeds(env: str) -> Sides:
 _MINATAR = Work("MinAtar/Breakout-v1", "minatar", 32, num_envs=16)
 _PYTHON = Work("gymnasium:CartPole-v1", "mlp", 64)
 _PONG = Work("PongNoFrameskip-v4", "nature", 32, num_envs=16)
+_ROLLOUTS = {"agent": "pqn", "num_envs": 128, "train_freq": 128 * 32, "learning_starts": 0}
+_PQN = Work("CartPole-v1", "mlp", 128, **_ROLLOUTS)
+_PQN_MINATAR = Work("MinAtar/Breakout-v1", "minatar", 128, **_ROLLOUTS)
+_IQN = Work("CartPole-v1", "mlp", 64, num_envs=16, agent="iqn", hidden_sizes=(64, 64, 64))
+_QR_DQN = Work(
+    "LunarLander-v3", "mlp", 128, agent="qr-dqn", hidden_sizes=(256, 256), n_quantiles=170
+)
+_SMALL_QR_DQN = dataclasses.replace(_PYTHON, agent="qr-dqn")
 _GPU_PONG = dataclasses.replace(_PONG, num_envs=64, buffer_size=200_000)
 _GPU_MINATAR = dataclasses.replace(_MINATAR, seeds=32, num_envs=64, buffer_size=100_000)
 
@@ -55,6 +63,20 @@ CPU_CASES: dict[str, Sides] = {
     "python-env": {
         "dqv": _side("dqv", _PYTHON, 12_000),
         "SB3, 1 env": _side("sb3", _PYTHON, 2_400, threads=1),
+    },
+    "pqn": {"dqv": _side("dqv", _PQN, 819_200), "rejax": _side("rejax", _PQN, 409_600)},
+    "pqn-minatar": {
+        "dqv": _side("dqv", _PQN_MINATAR, 81_920),
+        "rejax": _side("rejax", _PQN_MINATAR, 16_384),
+    },
+    "iqn": {"dqv": _side("dqv", _IQN, 16_000), "rejax": _side("rejax", _IQN, 3_200)},
+    "qr-dqn": {
+        "dqv": _side("dqv", _SMALL_QR_DQN, 12_000),
+        "sb3-contrib": _side("sb3", _SMALL_QR_DQN, 2_400, threads=1),
+    },
+    "qr-dqn-lander": {
+        "dqv": _side("dqv", _QR_DQN, 4_000),
+        "sb3-contrib": _side("sb3", _QR_DQN, 400),
     },
     "pong": {
         "dqv": _side("dqv", _PONG, 480),
@@ -124,9 +146,8 @@ def run_case(name: str, case: Sides, pythons: dict[str, str], repeats: int) -> N
             for side in sides.values():
                 side.take_turn()
     for label, side in sides.items():
-        if any(
-            window["updates_per_step"] != 1 / case[label][1].train_freq for window in side.windows
-        ):
+        asked = case[label][1].updates_per_step
+        if any(window["updates_per_step"] != asked for window in side.windows):
             sys.exit(f"{name}: {label} did other work than asked: {side.windows}")
         pairs = zip(sides["dqv"].windows, side.windows, strict=True)
         ratios = [ours["speed"] / theirs["speed"] for ours, theirs in pairs]
@@ -153,7 +174,7 @@ def main() -> None:
         parser.add_argument(f"--{library}", default=sys.executable, help="a Python that has it")
     arguments = parser.parse_args()
     pythons = {"dqv": sys.executable, "sb3": arguments.sb3, "rejax": arguments.rejax}
-    print("| work | side | steps/s | dqv's DQN is faster by | cores | first update | peak memory |")
+    print("| work | side | steps/s | dqv is faster by | cores | first update | peak memory |")
     print("|---|---|---|---|---|---|---|")
     for name in arguments.cases or CPU_CASES:
         run_case(name, cases[name], pythons, arguments.repeats)

@@ -16,11 +16,16 @@ def settings_for(work: Work) -> dict[str, Any]:
         return {**settings, "preset": "nature"}
     plain = {"layer_norm": False, "normalize_observations": False, "normalize_rewards": False}
     plain |= {"exploration_repeat": 1}
+    plain |= {"n_quantiles": work.n_quantiles, "quantile_kappa": 1}
+    if work.network == "mlp":
+        plain |= {"hidden_sizes": work.hidden_sizes}
+    if work.agent == "pqn":
+        return {**settings, **plain, "layer_norm": True, "n_epochs": work.n_epochs}
     return {**settings, **plain, "n_steps": 1, "learning_rate": 1e-4, "loss": "huber"}
 
 
 def prepare(work: Work) -> Callable[[], tuple[int, int]]:
-    settings, warm_up = settings_for(work), work.learning_starts + 4 * work.num_envs
+    settings, warm_up = settings_for(work), work.warm_up
     if work.seeds > 1:
         return _many_seeds(work, settings, warm_up)
     agent = dqv.Agent(work.agent, work.env, **settings).learn(warm_up)

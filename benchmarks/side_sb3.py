@@ -5,6 +5,7 @@ from typing import Any
 
 import gymnasium
 import torch
+from sb3_contrib import QRDQN
 from stable_baselines3 import DQN
 from stable_baselines3.common.env_util import make_atari_env, make_vec_env
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
@@ -22,8 +23,8 @@ class MinAtarTorso(BaseFeaturesExtractor):
         return self.convolution(screens.permute(0, 3, 1, 2)).relu().flatten(1)
 
 
-def make_model(work: Work) -> DQN:
-    policy, options = "MlpPolicy", dict[str, Any]()
+def make_model(work: Work) -> DQN | QRDQN:
+    policy, options = "MlpPolicy", dict[str, Any](net_arch=list(work.hidden_sizes))
     if work.network == "nature":
         import ale_py
 
@@ -41,10 +42,13 @@ def make_model(work: Work) -> DQN:
         env = make_vec_env(
             lambda: gymnasium.make(work.env.removeprefix("gymnasium:")), work.num_envs
         )
-    return DQN(
+    if work.agent == "qr-dqn":
+        options["n_quantiles"] = work.n_quantiles
+    return {"dqn": DQN, "qr-dqn": QRDQN}[work.agent](
         policy,
         env,
         policy_kwargs=options,
+        max_grad_norm=10,
         batch_size=work.batch_size,
         buffer_size=work.buffer_size,
         learning_starts=work.learning_starts,
@@ -57,7 +61,7 @@ def make_model(work: Work) -> DQN:
 def prepare(work: Work) -> Callable[[], tuple[int, int]]:
     if work.threads:
         torch.set_num_threads(work.threads)
-    model = make_model(work).learn(work.learning_starts + 4 * work.num_envs)
+    model = make_model(work).learn(work.warm_up)
 
     def train() -> tuple[int, int]:
         steps, updates = model.num_timesteps, model._n_updates

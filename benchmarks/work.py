@@ -10,10 +10,10 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Work:
-    """DQN with one update per 4 steps, one-step targets, and no normalisation."""
+    """One update per 4 steps, one-step targets and no scaling; for PQN, rollouts and LayerNorm."""
 
     env: str
-    network: str  # mlp is 64 x 64; minatar and nature are the papers' own
+    network: str  # mlp has `hidden_sizes`; minatar and nature are the papers' own
     batch_size: int
     num_envs: int = 1
     seeds: int = 1
@@ -24,6 +24,18 @@ class Work:
     buffer_size: int = 20_000
     target_update_interval: int = 1_000
     train_freq: int = 4
+    hidden_sizes: tuple[int, ...] = (64, 64)
+    n_quantiles: int = 32
+    n_epochs: int = 2
+
+    @property
+    def updates_per_step(self) -> float:
+        return self.n_epochs / self.batch_size if self.agent == "pqn" else 1 / self.train_freq
+
+    @property
+    def warm_up(self) -> int:
+        """Steps that end after the first updates."""
+        return self.learning_starts + max(4 * self.num_envs, self.train_freq)
 
 
 def serve(prepare: Callable[[Work], Callable[[], tuple[int, int]]]) -> None:

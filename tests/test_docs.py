@@ -15,6 +15,7 @@ from dqv.studies.cells import make_cells
 from dqv.studies.study_file import read_study
 
 ROOT = Path(__file__).parents[1]
+_MOSTLY_THE_PRESETS = {"max_grad_norm", "n_steps", "layer_norm", "conv_layer_norm"}
 FAMILIES = ["vector", "minatar", "atari", "image"]
 
 # In CI the test runs regardless, so that a missing package fails it.
@@ -61,14 +62,17 @@ def test_the_tables_of_the_findings_follow_from_their_data():
     assert [table for table in tables if table not in page] == []
 
 
-def documented_defaults():
-    page = (ROOT / "docs/settings.md").read_text("utf-8")
+def documented_defaults(for_rollouts=False):
+    sections = (ROOT / "docs/settings.md").read_text("utf-8").split("\n## ")
+    page = "\n".join(x for x in sections if x.startswith("Rollouts") == for_rollouts)
     rows = [line.strip("|\n").split("|") for line in page.splitlines() if line.startswith("| `")]
     return {name.strip("` "): [cell.strip() for cell in cells] for name, _, *cells in rows}
 
 
 def test_every_setting_is_documented():
-    assert documented_defaults().keys() == SETTINGS.keys()
+    assert (
+        documented_defaults() | documented_defaults(for_rollouts=True)
+    ).keys() == SETTINGS.keys()
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -81,9 +85,12 @@ def test_documented_defaults_are_those_of_the_presets(family):
         elif name != "env_kwargs":
             typed = re.sub(r"(?<=\d),(?=\d{3})", "", cell)
             assert checked({name: typed}) == {name: defaults[name]}
-    of_the_agent = {name for row in AGENTS.values() for name in row} - {"max_grad_norm"}
+    of_the_agent = {name for row in AGENTS.values() for name in row} - _MOSTLY_THE_PRESETS
     of_others = {"value_learning_rate", "priority_alpha", "priority_beta", "eval_max_steps"}
     assert in_words == of_the_agent | of_others
+    for name, cells in documented_defaults(for_rollouts=True).items():
+        expected = named_defaults({"replay": "none"}, family)[name]
+        assert float(cells[FAMILIES.index(family)]) == expected
 
 
 @pytest.mark.parametrize(

@@ -26,12 +26,13 @@ SMALL = {
 
 
 class Table(NamedTuple):
-    """A deterministic MDP that starts in state 0. A successor of -1 is a true end."""
+    """An MDP that starts in state 0. A successor of -1 is a true end."""
 
     successors: list
     rewards: list
     limit: int = 50
     masks: list | None = None
+    widths: list | None = None  # of the rewards' noise, which is a uniform number squared, less 1/3
 
 
 TWO_ARMS = Table([[0, 0]], [[0, 1]])
@@ -52,6 +53,8 @@ class HostTable(gymnasium.Env):
     def step(self, action):
         assert self.table.masks is None or self.table.masks[self.state][action], "illegal action"
         reward = self.table.rewards[self.state][action]
+        if self.table.widths:
+            reward += self.table.widths[self.state][action] * (self.np_random.random() ** 2 - 1 / 3)
         successor = self.table.successors[self.state][action]
         self.state, self.time = max(successor, 0), self.time + 1
         return self.state, reward, successor < 0, self.time >= self.table.limit, self.info()
@@ -98,6 +101,9 @@ class CompiledTable(GymnaxStyle):
         place, time = state
         successor = jnp.array(self.table.successors)[place, action]
         reward = jnp.array(self.table.rewards)[place, action]
+        if self.table.widths:
+            noise = jax.random.uniform(key) ** 2 - 1 / 3
+            reward += jnp.array(self.table.widths)[place, action] * noise
         moved = jnp.maximum(successor, 0), time + 1
         return moved, reward, successor < 0, time + 1 >= self.table.limit
 

@@ -189,6 +189,13 @@ class Agent:
         """Q for each action, in the units of the rewards that the agent learns from."""
         return self._predictor.q_values(observation)
 
+    def quantiles(self, observation: Any, levels: Any) -> np.ndarray:
+        """Of each action's return, in the shape (actions, levels) and the units of `q_values`.
+
+        The return falls below the quantile at the level 0.05 one time in twenty.
+        """
+        return self._predictor.quantiles(observation, levels)
+
     def state_value(self, observation: Any, action_masks: Any = None) -> np.ndarray:
         """V; for a network that has none, the highest Q of a legal action."""
         return self._predictor.state_value(observation, action_masks)

@@ -3,6 +3,7 @@
 The compiler drops the estimates that a rule does not read, so they cost nothing.
 """
 
+from jax import lax
 from jax.nn import logsumexp
 
 from dqv.core.types import Array, Estimates, Rule, Targets, Transition
@@ -49,7 +50,7 @@ def munchausen(
         return q.max() + tau * logsumexp((q - q.max()) / tau)
 
     scaled_log_pi = frozen.q_tm1[t.a_tm1] - soft_value(frozen.q_tm1)
-    bonus = alpha * scaled_log_pi.clip(-1, 0)
+    bonus = lax.stop_gradient(alpha * scaled_log_pi.clip(-1, 0))  # it has no spread of its own
     return Targets(q=t.r_t + bonus + t.discount_t * soft_value(frozen.q_t))
 
 

@@ -27,6 +27,16 @@ def test_true_values_use_the_learners_rewards_and_scores_do_not():
     assert (result.mean_max_q, result.mean_v, result.measured_share) == (1, -1, 1)
 
 
+def test_calibration_counts_the_measured_returns_below_each_quantile():
+    ledger, last = _Ledger(Config(gamma=0.5, values="quantile")), np.arange(4) == 3
+    rewards = np.array([0, 0, 0, 8])  # so the returns are 1, 2, 4 and 8
+    quantiles = np.tile([0.5, 1.5, 3, 5, 9], (4, 1))
+    ledger.add(Trace(*(x[:, None] for x in (rewards, rewards, rewards, last, last, quantiles))), 1)
+    result = ledger.summary(has_v=False)
+    assert result.calibration == [(0.05, 0), (0.25, 0.25), (0.5, 0.5), (0.75, 0.75), (0.95, 1)]
+    assert result.metrics()["eval/below_quantile_0.75"] == 0.75
+
+
 def test_states_near_a_cut_are_left_out_of_every_episode():
     # 0.5 ** 7 < 0.01, so of ten steps the first four are far enough from the cut.
     result = summary(([1] * 10, False), ([0] * 6, True), gamma=0.5)

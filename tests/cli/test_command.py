@@ -50,6 +50,14 @@ def test_minatar_trains_and_is_filmed_with_saliency(command):
     assert Image.open("a.gif").n_frames == 5
 
 
+def test_a_distribution_is_checked_and_filmed(command):
+    flags = f"--agent c51 --gamma 0.5 --total-timesteps 160 {FLAGS}"
+    code, out, _ = command(f"train --env gymnasium:CartPole-v1 {flags} --out run")
+    assert (code, "fell below the predicted 5%, 25%, 50%, 75%, 95%" in out) == (0, True)
+    assert command("watch run --video a.gif --eval-max-steps 3")[0] == 0
+    assert Image.open("a.gif").size == (630 + 12 + 380, 448)
+
+
 def test_flags_beat_the_file_and_the_file_beats_the_preset(command):
     text = (
         '\ufeffEnv = "CartPole-v1"\r\nagent = "DQN"\r\ngamma = 0.5\r\ntau = 0.5\r\nseeds = [7]\r\n'

@@ -23,7 +23,7 @@ DISCOUNTS, WEIGHTS = np.float32([0.9, 0.9, 0]), np.float32([1, 0.5, 0.25])
 
 def learned(config, step=0, size=1):
     """The states before and after an update, with rewards and outputs `size` times as large."""
-    learner, model = Learner(config, RULES[config.rule]), build_model(LAYOUT, config)
+    learner, model = Learner(config, RULES[config.rule], True), build_model(LAYOUT, config)
     model = dataclasses.replace(model, network=scale_outputs(model.network, size))
     target = scale_outputs(model.network, 2, others=2)
     state = learner.initial_state(model, Rates.of(config))._replace(target_network=target)
@@ -36,7 +36,9 @@ def learned(config, step=0, size=1):
         observation_at=lambda time: Observation((BEFORE if np.isscalar(time) else AFTER,)),
         weights=WEIGHTS,
     )
-    return state, *jax.jit(lambda state: learner.learn(state, sequences, step))(state)
+    return state, *jax.jit(lambda state: learner.learn(state, sequences, step, jax.random.key(0)))(
+        state
+    )
 
 
 def one_update(step=0, **settings):
@@ -102,8 +104,16 @@ def test_the_rate_falls_after_the_warm_up():
     np.testing.assert_allclose(np.divide(sizes, sizes[0]), [1, 1, 0.775, 0.1, 0.1], 1e-5)
 
 
-@pytest.mark.parametrize("optimizer", ["adam", "rmsprop"])
-def test_a_new_unit_rescales_the_optimisers_moments_as_if_it_had_always_held(optimizer):
-    config = Config(hidden_sizes=(4,), loss="squared", optimizer=optimizer)
+@pytest.mark.parametrize(
+    ("optimizer", "values", "slope_ratio"),
+    [("adam", "scalar", 0.25), ("rmsprop", "scalar", 0.25), ("radam", "quantile", 1)],
+)
+def test_a_new_unit_rescales_the_optimisers_moments_as_if_it_had_always_held(
+    optimizer, values, slope_ratio
+):
+    config = Config(
+        hidden_sizes=(4,), loss="squared", optimizer=optimizer, values=values, quantile_kappa=0
+    )
     before, expected = (learned(config, size=size)[1].optimizer for size in (1, 0.25))
-    np.testing.assert_allclose(weights(rescaled(before, 0.25)), weights(expected), 1e-4, 1e-20)
+    after = rescaled(before, 0.25, slope_ratio)
+    np.testing.assert_allclose(weights(after), weights(expected), 1e-4, 1e-20)

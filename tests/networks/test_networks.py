@@ -9,11 +9,13 @@ from hypothesis import strategies as st
 
 from dqv.analysis.saliency import saliency_maps
 from dqv.core.errors import UsageError
+from dqv.core.randomness import fast_key_for
 from dqv.core.types import Layout, Part
 from dqv.networks import Model, build_model, layers
 from dqv.networks.impala import Stage
 from dqv.networks.kernels.convolution import convolve, stock_convolve
 from dqv.networks.layouts import scale_outputs
+from dqv.networks.noise import with_noise
 from dqv.networks.peaks import Peaks
 from dqv.networks.resolution import shrunk
 from dqv.settings import Config, presets
@@ -257,3 +259,47 @@ def test_the_impala_torso_has_its_weights_at_each_width(width):
     model = pong_model("dqn", torso="impala", torso_width=width)
     assert model.weight_count == expected
     assert jax.eval_shape(model, (np.zeros((5, 4, 84, 84), np.uint8),)).q.shape == (5, 6)
+
+
+def test_btrs_torso_ends_in_the_pooling_that_torch_calls_adaptive():
+    model = pong_model("btr", "btr-paper")
+    assert model.network.torso.widths[-1] == 6 * 6 * 64
+    rng = np.random.default_rng(0)
+    images = rng.normal(size=(2, 22, 9, 3)).astype(np.float32)
+    whole, pooled = (Stage(3, 4, True, np.random.default_rng(0), grid=x)(images) for x in (0, 6))
+    rows = [(0, 2), (1, 4), (3, 6), (5, 8), (7, 10), (9, 11)]  # of 11; the 5 columns all stay
+    np.testing.assert_array_equal(pooled, np.stack([whole[:, a:b].max(1) for a, b in rows], 1))
+
+
+def test_a_convolutions_layer_norm_is_over_each_pixels_channels():
+    rng = np.random.default_rng(0)
+    layer, images = layers.Conv(3, 8, 3, 1, True, rng), rng.normal(size=(2, 5, 5, 3))
+    y = np.array(stock_convolve(np.float32(images), layer.weight, 1) + layer.bias)
+    expected = np.maximum((y - y.mean(-1, keepdims=True)) / y.std(-1, keepdims=True), 0)
+    np.testing.assert_allclose(layer(jnp.float32(images)), expected, atol=1e-3)
+
+
+def test_noise_is_factorised_and_of_the_papers_size():
+    plain, noisy = (vector_model(network="dueling", noisy=x) for x in (False, True))
+    np.testing.assert_array_equal(noisy(INPUT).q, plain(INPUT).q)
+    drawn = jax.jit(jax.vmap(lambda key: with_noise(noisy.network, key)))(
+        fast_key_for(np.uint32(0), 0, np.arange(4_000))
+    )
+    sigma, output_factors = 0.5 / np.sqrt(8), []
+    for name in "stream", "value":
+        for layer, mean in zip(
+            *((getattr(x, name).hidden, getattr(x, name).output) for x in (drawn, noisy.network)),
+            strict=True,
+        ):
+            by_output, product = (
+                (layer.bias - mean.bias) / sigma,
+                (layer.weight - mean.weight) / sigma,
+            )
+            by_input = product[:, 0] / by_output[:, :1]
+            np.testing.assert_allclose(product, by_output[..., None] * by_input[:, None], atol=0.01)
+            output_factors.append(by_output)
+    normal = np.concatenate([x * np.abs(x) for x in output_factors], axis=1)
+    np.testing.assert_allclose(np.cov(normal.T), np.eye(normal.shape[1]), atol=0.1)
+    np.testing.assert_array_equal(
+        drawn.torso.blocks[0].weight[0], plain.network.torso.blocks[0].weight
+    )

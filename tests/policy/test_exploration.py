@@ -4,8 +4,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import dqv
 from dqv.policy.exploration import epsilon, held_draws
 from dqv.settings import Config
+from toys import CompiledCue, CompiledTable, cue_score
 
 
 def draws_over_time(seed, num_envs, repeat, steps):
@@ -53,3 +55,14 @@ def test_epsilon_falls_after_the_warm_up(steps, expected):
     np.testing.assert_allclose(
         epsilon(config, np.array([0, 99, 100, 200, 500, 9_000])), expected, 1e-6
     )
+
+
+def test_noisy_layers_explore_without_epsilon_and_only_in_training():
+    agent = dqv.Agent("dqn", CompiledCue(), noisy=True, eval_interval=0).learn(8_000)
+    assert agent.config.exploration_initial_eps == agent.config.exploration_final_eps == 0
+    untrained = dqv.Agent("dqn", CompiledTable(), noisy=True, learning_starts=0, learning_rate=1e-9)
+    assert 10 < untrained.learn(3_200).metrics[-1]["charts/episodic_return"] < 40  # of 50
+    assert set(untrained.evaluate(3).returns) in ({0}, {50})
+    first, learned = (x._current.model.network.stream.output.sigma.bias for x in (untrained, agent))
+    assert cue_score(agent) == 5
+    assert (learned < 0.9 * first).all()  # the cue task has no randomness to keep noise alive

@@ -86,8 +86,19 @@ def test_a_published_score_goes_with_the_algorithm_and_not_its_name(tmp_path):
     write_run(tmp_path / "a", "dqv", PONG, [0], rule="mine:rule")
     write_run(tmp_path / "b", "dueling", "MinAtar/Breakout-v1", [0])
     write_run(tmp_path / "c", "dueling", "MinAtar/Breakout-v1", [0], rule="dqn")
+    write_run(tmp_path / "d", "c51", "MinAtar/Breakout-v1", [0])
     final = records(dqv.report(tmp_path)["final-scores"])
-    assert [row["published"] for row in final] == [None, None, 41.4]
+    assert [row["published"] for row in final] == [None, None, 41.4, None]
+
+
+def test_calibration_is_a_mean_over_seeds(tmp_path):
+    write_run(tmp_path, "c51", "Env-v0", [0, 0])
+    for seed, share in enumerate([0.5, 0.75]):
+        file = tmp_path / f"seed-{seed}/result.json"
+        calibration = {"calibration": [[0.25, 0.25], [0.5, share]]}
+        file.write_text(json.dumps(json.loads(file.read_text()) | calibration))
+    rows = dqv.report(tmp_path, out=tmp_path / "page.html")["calibration"].rows
+    assert rows == [["Env-v0", "c51", 2, 25, 25], ["Env-v0", "c51", 2, 50, 62.5]]
 
 
 def test_time_to_a_target_needs_ten_episodes_at_it(tmp_path):

@@ -8,6 +8,8 @@ import dqv
     [
         ({"hidden_sizes": [16_384] * 600}, "Lower hidden_sizes"),
         ({"hidden_sizes": [16_384] * 6, "batch_size": 65_536}, "Lower batch_size"),
+        ({"values": "implicit", "n_quantiles": 1_024, "batch_size": 65_536}, "Lower batch_size"),
+        ({"replay": "none", "train_freq": 1e9, "n_epochs": 1}, "Lower train_freq"),
         ({"seeds": range(10**9)}, "at most 100,000"),
         ({"num_envs": 65_536, "buffer_size": 1e5, "async_envs": True}, "Lower num_envs"),
     ],

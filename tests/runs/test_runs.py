@@ -40,7 +40,10 @@ def checkpoint_steps(run):
     return [checkpoint.Checkpoints(f.checkpoints.folder).steps() for f in seed_folders(run)]
 
 
-@pytest.mark.parametrize("settings", [RUN, MAPPED], ids=["threads", "mapped"])
+ROLLOUTS = {**RUN, "replay": "none", "train_freq": 96, "values": "histogram", "noisy": True}
+
+
+@pytest.mark.parametrize("settings", [RUN, MAPPED, ROLLOUTS], ids=["threads", "mapped", "rollouts"])
 def test_a_resumed_run_equals_an_unbroken_one(settings, tmp_path, monkeypatch):
     monkeypatch.setattr(checkpoint, "BLOCK_BYTES", 3_000)
     dqv.train("dqv", "CartPole-v1", out=tmp_path / "whole", total_timesteps=1_300, **settings)

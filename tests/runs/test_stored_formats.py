@@ -93,11 +93,12 @@ def test_every_type_with_stored_arrays_declares_their_names():
 
     seaquest = make_plan("MinAtar/Seaquest-v1", {}).source.compiled
     games, _ = jax.eval_shape(seaquest.reset, jax.random.split(jax.random.key(0)))
+    without_arrays = {"Arrange", "Rates", "Scalar", "Quantiles", "ImplicitQuantiles"}
     for name in AGENTS:
         plan = make_plan(Mixed, {"agent": name, "torso": "mlp"})
         state = jax.eval_shape(plan.algorithm.initial_state, plan.start(plan.outline())), games
         ours = {x for x in types_in(state) if x.__module__.startswith("dqv.")}
-        assert {x.__name__ for x in ours - STORED_NAMES.keys()} == {"Arrange", "Rates"}
+        assert {x.__name__ for x in ours - STORED_NAMES.keys()} <= without_arrays
         names = [name for name in leaf_names(state) if name]
         assert len(set(names)) == len(names)
 

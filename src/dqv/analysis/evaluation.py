@@ -3,14 +3,16 @@
 import contextlib
 import dataclasses
 import math
+import operator
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
-from dqv.analysis.rollouts import COMPILED_WIDTH, Trace, trace_compiled, trace_on_host
+from dqv.analysis.rollouts import COMPILED_WIDTH, LEVELS, Trace, trace_compiled, trace_on_host
 from dqv.core.errors import ContractError, UsageError
 from dqv.core.randomness import Purpose, host_seed
 from dqv.drivers.algorithm import clipped
@@ -46,6 +48,8 @@ class Evaluation:
     measured_share: float  # of the visited states
     value_samples: list[tuple[float, float]] = dataclasses.field(repr=False)  # V and max Q
     caveat: str | None = None  # why max Q need not equal the discounted return
+    # Of a learned distribution: levels, each with how often the return fell below its quantile
+    calibration: list[tuple[float, float]] | None = None
 
     def to_dict(self) -> dict[str, Any]:
         return dataclasses.asdict(self)
@@ -60,6 +64,7 @@ class Evaluation:
             "capped",
         )
         row = {f"eval/{name}": getattr(self, name) for name in names}
+        row |= {f"eval/below_quantile_{level}": share for level, share in self.calibration or ()}
         return {tag: value for tag, value in row.items() if value is not None}
 
 
@@ -146,6 +151,7 @@ class _Sums(NamedTuple):
     max_q: Any
     v: Any
     discounted_return: Any
+    out_of_range: Any
 
 
 class _Ledger:
@@ -158,12 +164,13 @@ class _Ledger:
         self.samples: list[tuple[float, float]] = []
         self.capped, self.earliest_cut = 0, math.inf
         self.sums = np.zeros((len(_Sums._fields), 0))
+        self.below_quantiles = np.zeros((len(LEVELS), 0))
 
     def add(self, trace: Trace, episodes: int) -> None:
         for episode in range(episodes):
             ends = np.flatnonzero(trace.last[:, episode])
             length = int(ends[0]) + 1 if len(ends) else len(trace.last)
-            self._add_episode(Trace(*(x[:length, episode] for x in trace)))
+            self._add_episode(jax.tree.map(operator.itemgetter(np.s_[:length, episode]), trace))
 
     def _add_episode(self, episode: Trace) -> None:
         length = len(episode.reward)
@@ -183,9 +190,12 @@ class _Ledger:
         ):
             ahead = reward + (0.0 if ends else gamma * ahead)
             discounted.append(ahead)
-        if length > self.sums.shape[1]:
-            self.sums = np.pad(self.sums, [(0, 0), (0, length - self.sums.shape[1])])
-        self.sums[:, :length] += _Sums(np.ones(length), episode.max_q, episode.v, discounted[::-1])
+        true = np.array(discounted[::-1])
+        is_out_of_range = ~np.isclose(true, true.clip(self.config.v_min, self.config.v_max))
+        sums = _Sums(np.ones(length), episode.max_q, episode.v, true, is_out_of_range)
+        self.sums = _added(self.sums, np.array(sums))
+        if episode.quantiles is not None:
+            self.below_quantiles = _added(self.below_quantiles, true < episode.quantiles.T)
 
         if len(self.samples) < _VALUE_SAMPLES:
             times = np.random.default_rng(len(self.returns)).integers(length, size=10)
@@ -205,6 +215,10 @@ class _Ledger:
             _Sums(*x.sum(axis=1).tolist()) for x in (self.sums[:, known], self.sums)
         )
         totals = measured if measured.states else overall
+        calibration = None
+        if self.config.learns_distributions and measured.states:
+            shares = self.below_quantiles[:, known].sum(axis=1) / measured.states
+            calibration = list(zip(LEVELS, shares.tolist(), strict=True))
         return Evaluation(
             seed=self.config.seed,
             mean_return=float(np.mean(self.returns)),
@@ -217,5 +231,25 @@ class _Ledger:
             discounted_return=totals.discounted_return / totals.states if measured.states else None,
             measured_share=measured.states / overall.states,
             value_samples=self.samples if has_v else [],
-            caveat=CAVEATS.get(self.config.rule),
+            caveat=self._caveat(totals.out_of_range / totals.states),
+            calibration=calibration,
         )
+
+    def _caveat(self, out_of_range: float) -> str | None:
+        config = self.config
+        reasons = [CAVEATS[config.rule]] if config.rule in CAVEATS else []
+        if config.fixes_range and out_of_range:
+            reasons.append(
+                f"{100 * out_of_range:.3g}% of the returns lie outside the fixed range of values, "
+                f"{config.v_min:g} to {config.v_max:g}"
+            )
+        return "; ".join(reasons) or None
+
+
+def _added(sums: np.ndarray, episode: np.ndarray) -> np.ndarray:
+    """Both have time as their last axis, and either may be the longer."""
+    length = episode.shape[1]
+    if length > sums.shape[1]:
+        sums = np.pad(sums, [(0, 0), (0, length - sums.shape[1])])
+    sums[:, :length] += episode
+    return sums

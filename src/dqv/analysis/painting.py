@@ -1,15 +1,19 @@
 """One frame of a film: the game, with the agent's values beside it."""
 
+from typing import NamedTuple
+
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from dqv.policy.acting import Decision
 
-_HEIGHT, _CAPTION, _PANEL, _MARGIN = 420, 28, 260, 12
+_HEIGHT, _CAPTION, _KEY, _MARGIN = 420, 28, 40, 12
+_NAMES, _BARS, _BOXES, _NUMBERS = 118, 66, 186, 76  # widths of the panel's columns
+_STUB = 6  # the shortest bar
 _MOST_BARS = 18
 _BACKGROUND, _TEXT = "#16181d", "#e8e8e8"
 _BAR, _CHOSEN, _VALUE = "#5b6b85", "#58b0ff", "#ffc857"
-_ILLEGAL = np.finfo(np.float32).min
+_ILLEGAL = float(np.finfo(np.float32).min)
 
 
 def enlarged(picture: np.ndarray) -> Image.Image:
@@ -28,6 +32,17 @@ def with_heat(game: Image.Image, heat: np.ndarray) -> Image.Image:
     )
 
 
+class _Row(NamedTuple):
+    name: str
+    value: float
+    quantiles: list[float]
+    colour: str
+
+    @property
+    def is_legal(self) -> bool:
+        return self.value > _ILLEGAL
+
+
 class Painter:
     def __init__(self, action_names: list[str]) -> None:
         self.names, self.font = action_names, ImageFont.load_default(13)
@@ -36,7 +51,9 @@ class Painter:
         self, screens: dict[str, Image.Image], decision: Decision, score: float
     ) -> Image.Image:
         width = sum(screen.width + _MARGIN for screen in screens.values())
-        canvas = Image.new("RGB", (width + _PANEL, _CAPTION + _HEIGHT), _BACKGROUND)
+        canvas = Image.new(
+            "RGB", (width + self._panel_width(decision), _CAPTION + _HEIGHT), _BACKGROUND
+        )
         draw, left = ImageDraw.Draw(canvas), 0
         for caption, screen in screens.items():
             draw.text((left + 6, _CAPTION / 2), caption, _TEXT, self.font, "lm")
@@ -47,21 +64,55 @@ class Painter:
         return canvas
 
     def _values(self, draw: ImageDraw.ImageDraw, left: int, decision: Decision) -> None:
-        q, v = np.asarray(decision.values.q[0]), decision.values.v
-        best = sorted(np.argsort(-q, kind="stable")[:_MOST_BARS].tolist())
-        rows = [] if v is None else [("V", float(v[0]), _VALUE)]
-        for action in best:
-            colour = _CHOSEN if action == decision.action[0] else _BAR
-            rows.append((f"Q {self.names[action]}", float(q[action]), colour))
+        rows = self._rows(decision)
         # Values lie close together, so bars span this frame's range, not the distance from zero.
-        legal = [value for _, value, _ in rows if value > _ILLEGAL]
-        low, span = min(legal), max(max(legal) - min(legal), 1e-9)
-        pitch = min(34, (_HEIGHT - _MARGIN) // len(rows))
-        for index, (name, value, colour) in enumerate(rows):
-            middle, start = _CAPTION + pitch * (index + 0.5), left + 118
-            draw.text((left, middle), name, _TEXT, self.font, "lm")
-            if value > _ILLEGAL:
-                length = 6 + 60 * (value - low) / span
-                draw.rectangle([start, middle - 7, start + length, middle + 7], colour)
-            text = f"{value:.4g}" if value > _ILLEGAL else "illegal"
-            draw.text((left + _PANEL - _MARGIN, middle), text, _TEXT, self.font, "rm")
+        shown = [x for row in rows if row.is_legal for x in (row.value, *row.quantiles)]
+        low, high = min(shown), max(shown)
+        start, end = left + _NAMES, left + self._panel_width(decision) - _NUMBERS
+
+        def place(value: float) -> float:
+            return start + _STUB + (end - start - _STUB) * (value - low) / max(high - low, 1e-9)
+
+        has_boxes = decision.quantiles is not None
+        pitch = min(34, (_HEIGHT - _MARGIN - has_boxes * _KEY) // len(rows))
+        for index, row in enumerate(rows):
+            middle = _CAPTION + pitch * (index + 0.5)
+            draw.text((left, middle), row.name, _TEXT, self.font, "lm")
+            if row.is_legal and has_boxes:
+                _box(draw, list(map(place, row.quantiles)), place(row.value), middle, row.colour)
+            elif row.is_legal:
+                draw.rectangle([start, middle - 7, place(row.value), middle + 7], row.colour)
+            text = f"{row.value:.4g}" if row.is_legal else "illegal"
+            draw.text((end + _NUMBERS - _MARGIN, middle), text, _TEXT, self.font, "rm")
+        if has_boxes:
+            below = _CAPTION + pitch * len(rows)
+            draw.line([place(low), below + 2, end, below + 2], _BAR)
+            draw.text((place(low), below + 6), f"{low:.4g}", _TEXT, self.font, "lt")
+            draw.text((end, below + 6), f"{high:.4g}", _TEXT, self.font, "rt")
+            key = "return: line 5% to 95%, box 25% to 75%, dot at the mean"
+            draw.text((left, below + 26), key, _TEXT, self.font, "lt")
+
+    def _rows(self, decision: Decision) -> list[_Row]:
+        q, v = np.asarray(decision.values.q[0]), decision.values.v
+        rows = [] if v is None else [_Row("V", float(v[0]), [], _VALUE)]
+        for action in sorted(np.argsort(-q, kind="stable")[:_MOST_BARS].tolist()):
+            colour = _CHOSEN if action == decision.action[0] else _BAR
+            quantiles = [] if decision.quantiles is None else decision.quantiles[0, action].tolist()
+            rows.append(_Row(f"Q {self.names[action]}", float(q[action]), quantiles, colour))
+        return rows
+
+    @staticmethod
+    def _panel_width(decision: Decision) -> int:
+        return _NAMES + (_BARS if decision.quantiles is None else _BOXES) + _NUMBERS
+
+
+def _box(
+    draw: ImageDraw.ImageDraw, quantiles: list[float], mean: float, middle: float, colour: str
+) -> None:
+    """All as places on the canvas. V has only a mean."""
+    if quantiles:
+        lowest, lower, median, upper, highest = quantiles
+        draw.line([lowest, middle, highest, middle], colour, 2)
+        draw.rectangle([lower, middle - 7, upper, middle + 7], colour)
+        draw.line([median, middle - 7, median, middle + 7], _BACKGROUND)
+    draw.ellipse([mean - 3, middle - 3, mean + 3, middle + 3], _TEXT if quantiles else colour)

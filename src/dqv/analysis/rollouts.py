@@ -13,7 +13,7 @@ from jax import lax
 from dqv.core import device
 from dqv.core.errors import ContractError
 from dqv.core.randomness import Purpose, host_seed, key_for
-from dqv.core.types import Array, Flaw, HostOrDevice, Layout, Observation, TimeStep, Values
+from dqv.core.types import Array, Flaw, HostOrDevice, Layout, Observation, TimeStep
 from dqv.envs.source import CompiledEnv, HostEnv
 from dqv.networks import Model
 from dqv.policy import memory
@@ -21,6 +21,7 @@ from dqv.policy.acting import Decision, act
 from dqv.policy.exploration import Exploration
 from dqv.settings import Config
 
+LEVELS = 0.05, 0.25, 0.5, 0.75, 0.95  # of the quantiles that are checked and drawn
 COMPILED_WIDTH = 32  # fixed, so that every evaluation shares one compiled program
 _STEPS_PER_CALL = 100
 
@@ -33,6 +34,7 @@ class Trace(NamedTuple):
     reward: HostOrDevice
     terminal: HostOrDevice
     last: HostOrDevice
+    quantiles: HostOrDevice = None  # of the action taken, with a last axis for the levels
 
 
 class _Place(NamedTuple):
@@ -70,8 +72,7 @@ def play_on_host(
         counters = np.array(_Place(config.seed, purpose, first, time), np.uint32)
         decision = _decide_flat(structure, config.eval_eps, leaves, stack, observation, counters)
         stack = decision.stack
-        values, action = jax.tree.map(np.asarray, (decision.values, decision.action))
-        decision = decision._replace(values=values, action=action)
+        decision = jax.tree.map(np.asarray, decision._replace(stack=None))._replace(stack=stack)
         yield decision, functools.partial(take, decision.action)
         if over.all():
             return
@@ -92,10 +93,10 @@ def trace_on_host(
         for decision, take in play_on_host(env, layout, model, config, purpose, episodes.start):
             if stop and stop.is_set():
                 return None
-            rows.append(trace_row(decision.values, take()))
+            rows.append(trace_row(decision, take()))
     except ContractError as error:
         raise _at_step(error, len(rows) + 1) from None
-    return Trace(*map(np.array, zip(*rows, strict=True)))
+    return jax.tree.map(lambda *by_time: np.array(by_time), *rows)
 
 
 def trace_compiled(
@@ -159,6 +160,8 @@ def _decide(
     draws = jax.vmap(lambda key: jax.random.uniform(key, (2,)))(keys)
     begins = jnp.zeros(width, bool)  # the stack starts empty, and only the first episode counts
     decision = act(model, stack, observation, begins, Exploration(epsilon, draws))
+    if model.representation.is_distribution:
+        decision = decision._replace(quantiles=model.quantiles(decision.stack, jnp.array(LEVELS)))
     # Each array that a call returns costs time.
     return decision._replace(values=decision.values._replace(advantage=None), is_greedy=None)
 
@@ -168,9 +171,11 @@ def _decide_flat(structure: Any, epsilon: float, leaves: list[Array], *arguments
     return _decide(structure.unflatten(leaves), epsilon, *arguments)
 
 
-def trace_row(values: Values, timestep: TimeStep) -> Trace:
-    max_q, v = values.q.max(axis=1), values.v_or_max_q
-    return Trace(max_q, v, timestep.reward, timestep.terminal, timestep.last)
+def trace_row(decision: Decision, timestep: TimeStep) -> Trace:
+    max_q, v, quantiles = decision.values.q.max(axis=1), decision.values.v_or_max_q, None
+    if decision.quantiles is not None:
+        quantiles = decision.quantiles[np.arange(len(v)), decision.action]
+    return Trace(max_q, v, timestep.reward, timestep.terminal, timestep.last, quantiles)
 
 
 @functools.lru_cache(maxsize=16)
@@ -187,7 +192,7 @@ def _programs(env: CompiledEnv, layout: Layout, frame_stack: int) -> tuple[Calla
             keys = _keys(counters, COMPILED_WIDTH, Purpose.ENVIRONMENT)
             states, timestep = env.step(states, decision.action, keys)
             carry = states, decision.stack, timestep.observation, counters + _ONE_STEP
-            return carry, (trace_row(decision.values, timestep), timestep.flaw)
+            return carry, (trace_row(decision, timestep), timestep.flaw)
 
         return lax.scan(one_step, carry, length=_STEPS_PER_CALL)
 

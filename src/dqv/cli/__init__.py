@@ -2,6 +2,7 @@
 
 import errno
 import sys
+import warnings
 from collections.abc import Sequence
 
 from dqv.cli.parser import parse
@@ -18,6 +19,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             from dqv.core.process import take_over
 
             take_over()
+            warnings.formatwarning = lambda message, *_: f"dqv: {message}\n"  # ty: ignore[invalid-assignment]
         from dqv.cli import commands
 
         return commands.COMMANDS[arguments.pop("command")](**arguments)

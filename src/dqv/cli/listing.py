@@ -29,7 +29,8 @@ def listing(topic: str) -> str:
 
 def _agents() -> list[str]:
     return [
-        f"{name:21}rule {row['rule']:12}network {row['network']:10}replay {row['replay']}"
+        f"{name:21}rule {row['rule']:12}network {row['network']:10}values {row['values']:13}"
+        f"replay {row['replay']}{', noisy' * row['noisy']}"
         for name, row in presets.AGENTS.items()
     ]
 

@@ -16,9 +16,10 @@ from dqv.settings.schema import SETTINGS
 _SECTIONS = {
     "agent": "what to run",
     "rule": "agent and network",
+    "values": "values",
     "gamma": "learning",
     "replay": "replay",
-    "exploration_initial_eps": "exploration",
+    "noisy": "exploration",
     "num_envs": "environment",
     "eval_env": "evaluation",
     "log_interval": "the run",
@@ -28,6 +29,8 @@ _SECTIONS = {
 class _Parser(argparse.ArgumentParser):
     def __init__(self, **options: Any) -> None:
         super().__init__(allow_abbrev=False, argument_default=argparse.SUPPRESS, **options)
+        # Before Python 3.13, -1e3 would be taken for a flag.
+        self._negative_number_matcher = re.compile(r"-\.?\d")
 
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message}. See `{self.prog} --help`.")

@@ -54,4 +54,9 @@ def _described(result: dict[str, Any]) -> str:
         text += (
             f"; {result['capped']} episodes were cut at the cap of {result['max_steps']:,} steps"
         )
+    if calibration := result.get("calibration"):
+        levels, shares = (
+            ", ".join(f"{x:.0%}" for x in row) for row in zip(*calibration, strict=True)
+        )
+        text += f"\n  returns fell below the predicted {levels} quantiles in {shares} of states"
     return text

@@ -4,16 +4,21 @@ No generator is carried from step to step. So logging, evaluating and resuming c
 """
 
 import enum
+import math
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from dqv.core.types import Array
 
 _LAP = np.uint32(2**29)
 _FAR = np.uint32(0x9E3779B9)
+_ASIDE = 0x85EBCA6B
+_SECOND_HALF = 64  # beyond the side keys that callers take
 
 
 class Purpose(enum.IntEnum):
@@ -34,6 +39,27 @@ def key_for(seed: Any, purpose: Array | int, counter: Any = 0) -> Array:
 def fast_key_for(seed: Array, purpose: Array | int, counter: Array) -> Array:
     """A key that draws ten times faster on a CPU. Never split it: chains compile very slowly."""
     return jax.random.wrap_key_data(_words(seed, purpose, counter), impl="philox4x32")
+
+
+def side_key(key: Array, number: int) -> Array:
+    """One of several more keys for the same occasion, counted from 1.
+
+    It is a far-off seed's. `fold_in` would hash, and XLA copies that into all that reads the key.
+    """
+    offset = np.array([number * _ASIDE % 2**32, 0], np.uint32)
+    return jax.random.wrap_key_data(
+        jax.random.key_data(key) + offset, impl=jax.random.key_impl(key)
+    )
+
+
+def drawn_once(draw: Callable[[Array, tuple[int]], Array], key: Array, count: int) -> Array:
+    """`count` numbers, from a loop over two halves.
+
+    Without a loop, XLA would draw a number again for every element of every array that reads it.
+    """
+    half = (math.ceil(count / 2),)
+    keys = jnp.stack([key, side_key(key, _SECOND_HALF)])
+    return lax.map(lambda key: draw(key, half), keys).ravel()[:count]
 
 
 def random_below(key: Array, bound: Array | int, count: int) -> Array:

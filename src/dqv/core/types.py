@@ -123,6 +123,7 @@ class Sequences:
     observation_at: Callable[[Array | int], Observation]  # the stack after this many steps
     weights: Array | float = 1.0  # of importance, for each sequence
     extras: Mapping[str, Array] = field(default_factory=dict)  # more arguments for the rule
+    targets: "Targets | None" = None  # of the first steps, where they are known already
 
 
 class Transition(NamedTuple):
@@ -134,7 +135,7 @@ class Transition(NamedTuple):
 
 
 class Values(NamedTuple):
-    """A network's outputs. One that learns only Q has neither V nor advantages."""
+    """A network's outputs, or their means. One that learns only Q has no V and no advantages."""
 
     q: Array
     v: ArrayOrNone = None
@@ -163,7 +164,7 @@ class Targets(NamedTuple):
 
     q: Array
     v: Array | None = None
-    penalty: Array | float = 0.0
+    penalty: ArrayOrNone = 0.0
 
 
 Rule: TypeAlias = Callable[..., Targets]  # of a Transition, and the online and frozen Estimates

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from dqv.core import schedules
-from dqv.core.randomness import Purpose, fast_key_for
+from dqv.core.randomness import Purpose, fast_key_for, side_key
 from dqv.core.types import Array, Choice, HostOrDevice, Layout, Observation, Rule, TimeStep
 from dqv.drivers.tally import Tally
 from dqv.experience.base import Experience
@@ -26,6 +26,7 @@ from dqv.policy import acting, exploration, memory
 from dqv.settings import Config
 
 _USES_OF_INPUT = 32  # a convolution has few weights, but uses each input about this often
+_PLANNING, _LEARNING = 1, 2  # side keys of an update's. The learner takes those after its own
 
 MakeExperience = Callable[[Layout, Config], Experience]
 
@@ -59,18 +60,19 @@ class Algorithm:
         self.config, self.layout = config, layout
         self._seen = seen_layout(layout, config)
         self.experience = make_experience(self._seen, config)
-        self.learner = Learner(config, rule)
         rule_alone = functools.partial(rule, **self.experience.example_extras)
         self.learns_v = check_rule(rule_alone, config, layout.num_actions)
+        self.learner = Learner(config, rule, self.learns_v)
 
     def update_size(self, model: Model) -> int:
         """Roughly, the multiplications in an update's forward pass."""
         inputs = self.config.frame_stack * sum(math.prod(part.shape) for part in self._seen.parts)
-        return self.config.batch_size * max(model.weight_count, _USES_OF_INPUT * inputs)
+        uses_of_weights = model.weight_count * max(model.representation.embedded_levels, 1)
+        return self.config.batch_size * max(uses_of_weights, _USES_OF_INPUT * inputs)
 
     def initial_state(self, start: Start) -> State:
         learner = self.learner.initial_state(start.model, start.rates)
-        tally = Tally.empty(self.config.num_envs, start.model.scaling.value_unit)
+        tally = Tally.empty(self.config, start.model.scaling.value_unit)
         return State(start.seed, learner, self.experience.empty(), tally)
 
     def empty_stack(self) -> memory.Stack:
@@ -143,19 +145,31 @@ class Algorithm:
             learner=self.learner.before_round(state.learner, round_),
             experience=self.experience.before_round(state.experience, round_),
         )
-        return lax.fori_loop(
-            0, config.gradient_steps, lambda _, state: self._update(state, round_.step), state
-        )
 
-    def _update(self, state: State, step: Array) -> State:
-        key = fast_key_for(state.seed, Purpose.SAMPLING, state.tally.updates)
-        sequences, places = self.experience.sample(state.experience, key, step)
-        learner, summary = self.learner.learn(state.learner, sequences, step)
+        def update(state: State, planned: Any) -> tuple[State, None]:
+            return self.update(state, round_.step, planned), None
+
+        return lax.scan(update, state, self.plan_round(state), config.updates_per_round)[0]
+
+    def plan_round(self, state: State) -> Any:
+        key = side_key(_update_key(state), _PLANNING)
+        lambda_returns = functools.partial(self.learner.lambda_returns, state.learner)
+        return self.experience.plan_round(state.experience, key, lambda_returns)
+
+    def update(self, state: State, step: Array, planned: Any) -> State:
+        key = _update_key(state)
+        sequences, places = self.experience.sample(state.experience, key, step, planned)
+        learning_key = side_key(key, _LEARNING)
+        learner, summary = self.learner.learn(state.learner, sequences, step, learning_key)
         return state._replace(
             learner=learner,
             experience=self.experience.after_update(state.experience, places, summary.td_errors),
             tally=state.tally.after_update(summary, step),
         )
+
+
+def _update_key(state: State) -> Array:
+    return fast_key_for(state.seed, Purpose.SAMPLING, state.tally.updates)
 
 
 def clipped(rewards: HostOrDevice, config: Config) -> HostOrDevice:

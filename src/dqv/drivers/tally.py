@@ -7,7 +7,9 @@ import jax.numpy as jnp
 
 from dqv.core.types import Array, Flaw, HostOrDevice, TimeStep
 from dqv.learning.loss import UpdateSummary
+from dqv.settings import Config
 
+CLIPPED_SHARE = "losses/clipped_share"
 _DIVERGED = 1e7  # times the largest reward: no horizon is long enough to earn this
 
 
@@ -36,11 +38,12 @@ class Tally(NamedTuple):
     flaw: Flaw  # a compiled environment's first
     flawed_at: HostOrDevice
     diverged_at: HostOrDevice  # 0 while all is well
+    clipped: HostOrDevice  # each update's share of clipped targets, summed, in a fixed range
 
     @classmethod
-    def empty(cls, num_envs: int, usual_reward: Array | float) -> "Tally":
+    def empty(cls, config: Config, usual_reward: Array | float) -> "Tally":
         return cls(
-            open_episodes=jnp.zeros((num_envs, 2), jnp.float32),
+            open_episodes=jnp.zeros((config.num_envs, 2), jnp.float32),
             episode_sums=jnp.zeros(len(_EpisodeSums._fields), jnp.float32),
             update_sums=jnp.zeros(len(_UpdateSums._fields), jnp.float32),
             episodes=jnp.uint32(0),
@@ -49,6 +52,7 @@ class Tally(NamedTuple):
             flaw=Flaw(jnp.int32(0), jnp.float32(0)),
             flawed_at=jnp.int32(0),
             diverged_at=jnp.int32(0),
+            clipped=jnp.float32(0) if config.fixes_range else None,
         )
 
     @property
@@ -89,6 +93,7 @@ class Tally(NamedTuple):
             update_sums=self.update_sums + seen,
             updates=self.updates + 1,
             diverged_at=jnp.where(diverges, step, self.diverged_at),
+            clipped=None if self.clipped is None else self.clipped + summary.clipped_share,
         )
 
     def cleared(self, xp: Any) -> "Tally":
@@ -111,4 +116,6 @@ class Tally(NamedTuple):
             if learns_v:
                 row["losses/value_loss"] = learned.value_loss / learned.updates
             row["losses/q_values"] = learned.mean_q / learned.updates
+            if self.clipped is not None:
+                row[CLIPPED_SHARE] = float(self.clipped / self.updates)
         return row

@@ -1,13 +1,16 @@
 """What a driver needs of a source of experience."""
 
 import abc
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import jax
 
 from dqv.core.schedules import Round
-from dqv.core.types import Array, Choice, Sequences, TimeStep
+from dqv.core.types import Array, Choice, Sequences, Targets, TimeStep
+
+# From the steps that start at each time, and the number of times, to targets by time and lane.
+LambdaReturns = Callable[[Callable[[Array], Sequences], int], Targets]
 
 
 class Sample(NamedTuple):
@@ -19,7 +22,7 @@ class Experience(abc.ABC):
     """Pure functions over a state of its own. One that is fixed needs only `sample`."""
 
     @abc.abstractmethod
-    def sample(self, state: Any, key: Array, step: Array) -> Sample: ...
+    def sample(self, state: Any, key: Array, step: Array, planned: Any = None) -> Sample: ...
 
     def empty(self) -> Any:
         return None
@@ -29,6 +32,10 @@ class Experience(abc.ABC):
 
     def before_round(self, state: Any, round_: Round) -> Any:
         return state
+
+    def plan_round(self, state: Any, key: Array, lambda_returns: LambdaReturns) -> Any:
+        """What is settled for a whole round. Each of its updates gets one row, as `planned`."""
+        return None
 
     def after_update(self, state: Any, places: Any, td_errors: Array) -> Any:
         return state

@@ -27,7 +27,7 @@ class KnownModel(Experience):
         one_hot = jax.nn.one_hot(states, len(self.solution.successors))
         return Observation((one_hot[:, None],))
 
-    def sample(self, state: Any, key: Array, step: Array) -> Sample:
+    def sample(self, state: Any, key: Array, step: Array, planned: Any = None) -> Sample:
         tables = jax.tree.map(jnp.asarray, self.solution)
         num_actions = tables.successors.shape[1]
         pair = random_below(key, len(tables.inner_states) * num_actions, self._batch_size)

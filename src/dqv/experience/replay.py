@@ -43,7 +43,7 @@ class UniformReplay(Experience):
     def add(self, state: ReplayState, choice: Choice, timestep: TimeStep) -> ReplayState:
         return state._replace(ring=self.ring.add(state.ring, choice, timestep))
 
-    def sample(self, state: ReplayState, key: Array, step: Array) -> Sample:
+    def sample(self, state: ReplayState, key: Array, step: Array, planned: Any = None) -> Sample:
         ring = state.ring
         # The lanes' transitions are laid end to end.
         lane_ends = jnp.cumsum(ring.count - ring.oldest)
@@ -85,7 +85,7 @@ class PrioritizedReplay(UniformReplay):
         is_filled = np.arange(len(slots)) < len(new_slots)
         return ReplayState(ring, self.priorities.turn_over(state.priorities, slots, is_filled))
 
-    def sample(self, state: ReplayState, key: Array, step: Array) -> Sample:
+    def sample(self, state: ReplayState, key: Array, step: Array, planned: Any = None) -> Sample:
         ring, batch_size = state.ring, self.config.batch_size
         within_stratum, fine = jax.random.uniform(key, (2, batch_size), jnp.float32)
         fractions = (np.arange(batch_size, dtype=np.float32) + within_stratum) / batch_size

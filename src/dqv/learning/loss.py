@@ -1,68 +1,162 @@
-"""From any rule's targets to a loss."""
+"""From any rule's targets to a loss.
 
-from collections.abc import Callable, Mapping
+A rule only ever sees means. Where values are distributions, each estimate's spread follows its
+mean into the target, with the weight that the mean has there. That weight is the rule's derivative.
+"""
+
+import itertools
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import optax
 from jax import lax
 
-from dqv.core.types import Array, Estimates, Rule, Values
+from dqv.core.randomness import side_key
+from dqv.core.types import Array, ArrayOrNone, Estimates, Rule, Sequences, Targets, Values
+from dqv.learning import returns
+from dqv.learning.fits import FITS, Fit, Prediction, Target
 from dqv.learning.returns import Batch
 from dqv.networks import Model
 from dqv.networks.layouts import Network
+from dqv.networks.levels import at_levels
+from dqv.networks.noise import with_noise
+from dqv.networks.values import Representation
 from dqv.policy.acting import legal_only
-
-ERROR_LOSSES = {"huber": optax.huber_loss, "squared": optax.l2_loss}
+from dqv.settings import Config
 
 
 class UpdateSummary(NamedTuple):
-    """Errors and losses are in the network's units, and `mean_q` in the user's."""
+    """All is in the network's units, but `mean_q`, which is in the user's."""
 
     td_errors: Array
     td_loss: Array
     value_loss: Array
     mean_q: Array
+    reach: ArrayOrNone  # these two as in a `Fit`, for Q and V together
+    clipped_share: ArrayOrNone
+
+
+class Outputs(NamedTuple):
+    """Of both networks, before and after a batch of transitions."""
+
+    online_tm1: Values
+    online_t: Values
+    frozen_tm1: Values
+    frozen_t: Values
+
+    def estimates(self, representation: Representation, batch: Batch) -> tuple[Estimates, ...]:
+        masks = (batch.s_tm1.mask, batch.s_t.mask) * 2
+        means = map(legal_only, map(representation.means, self), masks)
+        return _paired(*means)
+
+    def spreads(self, representation: Representation) -> tuple[Estimates, ...]:
+        """Like the estimates, with one more axis. An advantage enters by its mean alone."""
+
+        def spread(outputs: Values) -> Values:
+            q, v = jax.tree.map(representation.spread, (outputs.q, outputs.v))
+            return Values(q, v, None if v is None else jnp.zeros_like(q))
+
+        return _paired(*map(spread, self))
 
 
 @dataclass(frozen=True)
 class Loss:
     rule: Rule
-    of_error: Callable[[Array], Array]
+    config: Config
 
     def __call__(
-        self,
-        online: Network,
-        target: Network,
-        model: Model,
-        batch: Batch,
-        weights: Array | float,
-        extras: Mapping[str, Array],
+        self, online: Network, frozen: Network, model: Model, sequences: Sequences, key: Array
     ) -> tuple[Array, UpdateSummary]:
-        """Q's loss, V's loss and the rule's penalty. `model` only scales the inputs."""
-        inputs_tm1, inputs_t = model.inputs(batch.s_tm1.parts), model.inputs(batch.s_t.parts)
-
-        def estimates(tm1: Values, t: Values) -> Estimates:
-            tm1, t = legal_only(tm1, batch.s_tm1.mask), legal_only(t, batch.s_t.mask)
-            return Estimates(tm1.q, tm1.v, tm1.advantage, t.q, t.v)
-
-        values = online(inputs_tm1)
-        targets = jax.vmap(self.rule)(
-            batch.transition,
-            estimates(values, online(inputs_t)),
-            estimates(target(inputs_tm1), target(inputs_t)),
-            **extras,
+        """Q's loss, V's loss and the rule's penalty. `model` gives the scales, and no weights."""
+        batch, representation = returns.n_step(sequences, self.config.gamma), model.representation
+        keys = (side_key(key, number) for number in itertools.count(1))
+        # Each use has noise and levels of its own, or a target would lean towards its estimate.
+        (fitted, levels), (choosing, _), (frozen, _) = (
+            _drawn(network, representation, keys) for network in (online, online, frozen)
         )
-        is_taken = jax.nn.one_hot(batch.transition.a_tm1, values.q.shape[1], dtype=bool)
-        q = jnp.where(is_taken, values.q, 0).sum(axis=1)
-        td_errors = lax.stop_gradient(targets.q) - q
-        td_loss = jnp.mean(weights * self.of_error(td_errors))
-        value_loss = jnp.zeros((), jnp.float32)
-        if targets.v is not None:
-            value_errors = lax.stop_gradient(targets.v) - values.v
-            value_loss = jnp.mean(weights * self.of_error(value_errors))
-        total = td_loss + value_loss + jnp.mean(weights * targets.penalty)
-        mean_q = q.mean() * model.scaling.value_unit
-        return total, UpdateSummary(td_errors, td_loss, value_loss, mean_q)
+        inputs_tm1, inputs_t = model.inputs(batch.s_tm1.parts), model.inputs(batch.s_t.parts)
+        outputs = Outputs(
+            fitted(inputs_tm1), choosing(inputs_t), frozen(inputs_tm1), frozen(inputs_t)
+        )
+        q_target, v_target, penalty = self._targets(
+            outputs, representation, batch, sequences.extras
+        )
+        if sequences.targets is not None:
+            q_target = Target(sequences.targets.q, None)
+            v_target = Target(sequences.targets.v, None)
+
+        def fit(outputs: Array, target: Target) -> Fit:
+            prediction = Prediction(outputs, representation, levels)
+            return FITS[self.config.values](prediction, lax.stop_gradient(target), self.config)
+
+        taken = _of_action(outputs.online_tm1.q, batch.transition.a_tm1)
+        q_fit = fit(taken, q_target)
+        td_loss, value_loss = jnp.mean(sequences.weights * q_fit.losses), jnp.float32(0)
+        reach = q_fit.reach
+        if v_target.mean is not None:
+            v_fit = fit(outputs.online_tm1.v, v_target)
+            value_loss = jnp.mean(sequences.weights * v_fit.losses)
+            reach = jax.tree.map(widest, reach, v_fit.reach)
+        total = td_loss + value_loss + jnp.mean(sequences.weights * penalty)
+        mean_q = representation.mean(taken).mean() * model.scaling.value_unit
+        summary = UpdateSummary(
+            q_fit.errors, td_loss, value_loss, mean_q, reach, q_fit.clipped_share
+        )
+        return total, summary
+
+    def rule_on(self, model: Model, batch: Batch) -> Callable[..., Targets]:
+        """The rule as a function of transitions alone, with `model` as both of its networks."""
+        tm1, t = (model.network(model.inputs(s.parts)) for s in (batch.s_tm1, batch.s_t))
+        estimates = Outputs(tm1, t, tm1, t).estimates(model.representation, batch)
+        return lambda transition: jax.vmap(self.rule)(transition, *estimates)
+
+    def _targets(
+        self,
+        outputs: Outputs,
+        representation: Representation,
+        batch: Batch,
+        extras: Mapping[str, Array],
+    ) -> tuple[Target, Target, Array | float]:
+        """For Q and for V, and the penalty."""
+
+        def rule(online: Estimates, frozen: Estimates) -> Targets:
+            return jax.vmap(self.rule)(batch.transition, online, frozen, **extras)
+
+        estimates = outputs.estimates(representation, batch)
+        means = rule(*estimates)
+        q_spread = v_spread = None
+        if representation.is_distribution:
+            fixed, spreads = lax.stop_gradient((estimates, outputs.spreads(representation)))
+
+            def carried_over(one_atom: tuple[Estimates, ...]) -> Targets:
+                return jax.jvp(lambda *x: rule(*x)._replace(penalty=None), fixed, one_atom)[1]
+
+            q_spread, v_spread, _ = jax.vmap(carried_over, -1, -1)(spreads)
+        return Target(means.q, q_spread), Target(means.v, v_spread), means.penalty
+
+
+def widest(first: Array, second: Array) -> Array:
+    """The range that holds two, each given as its lowest and highest value."""
+    return jnp.stack([jnp.minimum(first[0], second[0]), jnp.maximum(first[1], second[1])])
+
+
+def _drawn(
+    network: Network, representation: Representation, keys: Iterator[Array]
+) -> tuple[Network, Array]:
+    """The network with its noise and its levels drawn, and those levels."""
+    levels = representation.levels_to_fit(next(keys))
+    return at_levels(with_noise(network, next(keys)), levels), levels
+
+
+def _paired(
+    online_tm1: Values, online_t: Values, frozen_tm1: Values, frozen_t: Values
+) -> tuple[Estimates, ...]:
+    pairs = (online_tm1, online_t), (frozen_tm1, frozen_t)
+    return tuple(Estimates(tm1.q, tm1.v, tm1.advantage, t.q, t.v) for tm1, t in pairs)
+
+
+def _of_action(q: Array, actions: Array) -> Array:
+    is_taken = jax.nn.one_hot(actions, q.shape[1], dtype=bool)
+    return jnp.where(jnp.expand_dims(is_taken, range(2, q.ndim)), q, 0).sum(axis=1)

@@ -75,8 +75,11 @@ class FeatureStatistics(NamedTuple):
         change = jnp.where(count > 0, (mean_log - self.log_excess) / excesses, 0)
         return self._replace(log_excess=self.log_excess + change, excesses=excesses)
 
-    def revised(self, old: FeatureScale) -> tuple["FeatureStatistics", FeatureScale]:
-        """Any change shifts what the network has learned, so the scale moves only when far off."""
+    def revised(self, old: FeatureScale, slack: float) -> tuple["FeatureStatistics", FeatureScale]:
+        """Any change shifts what the network has learned, so the scale moves only when far off.
+
+        `slack` multiplies how far that is, for a scale that is too wide and for the centre.
+        """
         values, remainders = lax.sort((self.sample, self.sample_remainder), 0, False, num_keys=2)
         last_row = jnp.minimum(self.sampled, _SAMPLE_SIZE) - 1
         origin, origin_remainder = values[last_row // 4], remainders[last_row // 4]
@@ -91,12 +94,12 @@ class FeatureStatistics(NamedTuple):
         nearly_all = at_row(last_row - last_row // 20) - at_row(last_row // 20)
         is_representative = self.seen >= _SAMPLE_SPAN // 4
         may_shrink = is_representative & (nearly_all > 0)
-        widest = jnp.where(may_shrink, 3 * nearly_all, jnp.inf)
+        widest = jnp.where(may_shrink, 3 * slack * nearly_all, jnp.inf)
         scale = jnp.clip(old.scale, middle_half / 1.5, widest)
 
         was_constant = old.scale == 0
         old_offset = from_origin(old.centre, old.centre_remainder)
-        offset = jnp.clip(old_offset, -scale, middle_half + scale)
+        offset = jnp.clip(old_offset, -slack * scale, middle_half + slack * scale)
         offset = jnp.where(is_representative, offset, old_offset)
         offset = jnp.where(was_constant, middle_half / 2, offset)
         moved = offset != old_offset
@@ -130,7 +133,7 @@ class PixelStatistics(NamedTuple):
         mean = self.mean + len(x) / seen * (x.mean(axis=0) - self.mean)
         return PixelStatistics(seen, mean, jnp.maximum(self.brightest, x.max()))
 
-    def revised(self, old: PixelScale) -> tuple["PixelStatistics", PixelScale]:
+    def revised(self, old: PixelScale, slack: float) -> tuple["PixelStatistics", PixelScale]:
         # A loaded model's background is worth more than a few steps' mean.
         is_better = (self.seen >= _SAMPLE_SPAN) | ~old.background.any()
         background = jnp.where(is_better, self.mean, old.background)

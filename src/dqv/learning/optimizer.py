@@ -37,6 +37,7 @@ def make_optimizer(config: Config, rates: Rates, step: Array | int) -> optax.Gra
     )
     moments = {
         "adam": optax.scale_by_adam(eps=config.optimizer_eps),
+        "radam": optax.scale_by_radam(eps=config.optimizer_eps),
         "rmsprop": optax.scale_by_stddev(_RMSPROP_DECAY, config.optimizer_eps),
         "sgd": optax.identity(),
     }[config.optimizer]
@@ -49,12 +50,13 @@ def make_optimizer(config: Config, rates: Rates, step: Array | int) -> optax.Gra
     )
 
 
-def rescaled(state: dict[str, Any], ratio: Array) -> dict[str, Any]:
-    """The state as it would be, had rewards and outputs always been `ratio` times as large."""
+def rescaled(state: dict[str, Any], ratio: Array, slope_ratio: Array | float) -> dict[str, Any]:
+    """The state, had outputs always been `ratio` times as large, and so the loss's slopes too."""
     moments = state["moments"]
     if isinstance(moments, optax.EmptyState):
         return state
-    # A hidden layer's gradient is an error times an output weight, so it grows by both.
-    mean = scale_outputs(moments.mu, ratio, others=ratio**2)
-    mean_square = scale_outputs(moments.nu, ratio**2, others=ratio**4)
+    # A hidden layer's gradient is a slope times an output weight, so it grows by both.
+    both = slope_ratio * ratio
+    mean = scale_outputs(moments.mu, slope_ratio, others=both)
+    mean_square = scale_outputs(moments.nu, slope_ratio**2, others=both**2)
     return type(state)(state, moments=moments._replace(mu=mean, nu=mean_square))

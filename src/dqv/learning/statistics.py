@@ -42,9 +42,9 @@ class Statistics(NamedTuple):
             observation, None if self.reward is None else self.reward.observed(rewards)
         )
 
-    def revised(self, scaling: Scaling, memory: int) -> tuple["Statistics", Scaling]:
+    def revised(self, scaling: Scaling, memory: int, slack: float) -> tuple["Statistics", Scaling]:
         by_part = [
-            (None, None) if statistics is None else statistics.revised(scale)
+            (None, None) if statistics is None else statistics.revised(scale, slack)
             for statistics, scale in zip(self.observation, scaling.observation, strict=True)
         ]
         observation, scales = zip(*by_part, strict=True)

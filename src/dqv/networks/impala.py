@@ -7,10 +7,11 @@ import math
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
-from dqv.core.types import Array
+from dqv.core.types import Array, HostOrDevice
 from dqv.networks.kernels.convolution import convolve
-from dqv.networks.layers import initial_kernel, relu
+from dqv.networks.layers import initial_kernel, initial_norm, normalized, relu
 
 CHANNELS = 16, 32, 32  # of the stages, at a width of 1
 _SIZE = 3  # of every convolution and pooling window
@@ -21,12 +22,18 @@ class PaddedConv(eqx.Module):
 
     weight: Array
     bias: Array
+    gain: HostOrDevice
+    shift: HostOrDevice
 
-    def __init__(self, inputs: int, outputs: int, rng: np.random.Generator) -> None:
+    def __init__(
+        self, inputs: int, outputs: int, layer_norm: bool, rng: np.random.Generator
+    ) -> None:
         self.weight, self.bias = initial_kernel(inputs, outputs, _SIZE, rng)
+        self.gain, self.shift = initial_norm(outputs, layer_norm)
 
     def __call__(self, x: Array) -> Array:
-        return convolve(_padded(x, 0), self.weight.astype(x.dtype), 1) + self.bias.astype(x.dtype)
+        y = convolve(_padded(x, 0), self.weight.astype(x.dtype), 1) + self.bias.astype(x.dtype)
+        return normalized(y, self.gain, self.shift)
 
 
 class Residual(eqx.Module):
@@ -43,17 +50,28 @@ class Stage(eqx.Module):
     conv: PaddedConv
     residuals: tuple[Residual, ...]
     is_last: bool = eqx.field(static=True)  # which ends in a ReLU
+    grid: int = eqx.field(static=True)  # the most rows and columns that it then keeps; 0 is all
 
-    def __init__(self, inputs: int, outputs: int, is_last: bool, rng: np.random.Generator) -> None:
-        self.conv = PaddedConv(inputs, outputs, rng)
-        inner = functools.partial(PaddedConv, outputs, outputs, rng)
+    def __init__(
+        self,
+        inputs: int,
+        outputs: int,
+        is_last: bool,
+        rng: np.random.Generator,
+        layer_norm: bool = False,
+        grid: int = 0,
+    ) -> None:
+        self.conv = PaddedConv(inputs, outputs, layer_norm, rng)
+        inner = functools.partial(PaddedConv, outputs, outputs, layer_norm, rng)
         self.residuals = tuple(Residual(inner(), inner()) for _ in range(2))
-        self.is_last = is_last
+        self.is_last, self.grid = is_last, grid
 
     def __call__(self, x: Array) -> Array:
         x = _max_pooled(self.conv(x))
         for residual in self.residuals:
             x = residual(x)
+        if self.grid:
+            x = _pooled_to(x, self.grid)
         return relu(x) if self.is_last else x
 
 
@@ -70,6 +88,16 @@ def _max_pooled(x: Array) -> Array:
         padded[:, row : row + height : 2, column : column + width : 2] for row, column in corners
     ]
     return jnp.stack(shifted).max(axis=0)
+
+
+def _pooled_to(x: Array, grid: int) -> Array:
+    """The maximum in each cell of a grid. Cells overlap where it does not divide a side."""
+    for axis in 1, 2:
+        side = x.shape[axis]
+        cells = min(grid, side)
+        spans = [(i * side // cells, math.ceil((i + 1) * side / cells)) for i in range(cells)]
+        x = jnp.stack([lax.slice_in_dim(x, *span, axis=axis).max(axis) for span in spans], axis)
+    return x
 
 
 def _padded(x: Array, value: float) -> Array:

@@ -14,7 +14,9 @@ from jax import lax
 from dqv.core.errors import UsageError
 from dqv.core.types import Array, Values
 from dqv.networks.layers import Hidden, Output
+from dqv.networks.levels import LevelEmbedding
 from dqv.networks.torsos import Torso
+from dqv.networks.values import Representation
 from dqv.settings import Config
 
 Parts = tuple[Array, ...]
@@ -25,9 +27,17 @@ class Stream(eqx.Module):
 
     hidden: Hidden
     output: Output
+    embedding: LevelEmbedding | None  # for implicit values
 
     def __call__(self, features: Array) -> Array:
-        return self.output(self.hidden(features))
+        return self.output(self.hidden_units(features))
+
+    def hidden_units(self, features: Array) -> Array:
+        if self.embedding is None:
+            return self.hidden(features)
+        by_level = self.embedding(features)
+        units = self.hidden(by_level.reshape(-1, by_level.shape[-1]))
+        return units.reshape(*by_level.shape[:2], -1)
 
 
 class Tower(eqx.Module):
@@ -98,7 +108,7 @@ class Shared(Network):
     value: Output
 
     def __call__(self, parts: Parts) -> Values:
-        hidden = self.stream.hidden(self.torso(parts)[-1])
+        hidden = self.stream.hidden_units(self.torso(parts)[-1])
         return _with_advantage(self.stream.output(hidden), self.value(hidden))
 
 
@@ -152,23 +162,34 @@ LAYOUTS: dict[str, type[Network]] = {
 
 
 def build_network(
-    config: Config, num_actions: int, new_torso: Callable[[], Torso], rng: np.random.Generator
+    config: Config,
+    num_actions: int,
+    representation: Representation,
+    new_torso: Callable[[], Torso],
+    rng: np.random.Generator,
 ) -> Network:
-    width = config.hidden_sizes[-1]
+    width, atoms = config.hidden_sizes[-1], representation.atoms
+    # Noise is for exploring, so only what Q reads gets any.
+    q_noise = config.noisy_sigma if config.noisy else 0.0
 
-    def stream(inputs: int, outputs: int) -> Stream:
-        return Stream(Hidden(inputs, width, config.layer_norm, rng), Output(width, outputs, rng))
+    def stream(inputs: int, values: int, noise: float = 0.0) -> Stream:
+        levels = representation.embedded_levels
+        return Stream(
+            Hidden(inputs, width, config.layer_norm, rng, noise),
+            Output(width, values, atoms, rng, noise),
+            LevelEmbedding(inputs, levels, rng) if levels else None,
+        )
 
     torso = new_torso()
     features, depth = torso.widths[-1], len(torso.blocks)
-    quality = stream(features, num_actions)
+    quality = stream(features, num_actions, q_noise)
     match config.network:
         case "single":
             return Single(torso, quality)
         case "separate":
             return Separate(Tower(torso, quality), Tower(new_torso(), stream(features, 1)))
         case "shared":
-            return Shared(torso, quality, Output(width, 1, rng))
+            return Shared(torso, quality, Output(width, 1, atoms, rng))
         case "branched":
             block = config.branch_after or depth
             if block > depth:
@@ -178,20 +199,26 @@ def build_network(
                 )
             return Branched(torso, quality, stream(torso.widths[block], 1), block)
         case _:
-            value = stream(features, 1)
+            value = stream(features, 1, q_noise)
             return Dueling(torso, quality, value, config.aggregation, config.rescale_gradient)
 
 
-def scale_outputs(network: Network, factor: Array | float, others: Array | float = 1.0) -> Network:
-    """With its output layers multiplied by `factor`, and the rest by `others`."""
+def map_outputs(
+    change: Callable[[Output], Output], network: Network, others: Array | float = 1.0
+) -> Network:
+    """With each output layer changed, and all other weights multiplied by `others`."""
 
     def is_output(node: Any) -> bool:
         return isinstance(node, Output)
 
-    def scale(node: Any) -> Any:
-        return jax.tree.map(lambda x: x * factor, node) if is_output(node) else node * others
+    def changed(node: Any) -> Any:
+        return change(node) if is_output(node) else node * others
 
-    return jax.tree.map(scale, network, is_leaf=is_output)
+    return jax.tree.map(changed, network, is_leaf=is_output)
+
+
+def scale_outputs(network: Network, factor: Array | float, others: Array | float = 1.0) -> Network:
+    return map_outputs(lambda layer: jax.tree.map(lambda x: x * factor, layer), network, others)
 
 
 def _with_advantage(q: Array, v: Array) -> Values:

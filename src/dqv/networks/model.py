@@ -1,5 +1,6 @@
 """A model: everything that it takes to value an observation."""
 
+import functools
 from typing import Any
 
 import equinox as eqx
@@ -10,22 +11,31 @@ from dqv.core import device
 from dqv.core.randomness import Purpose, host_generator
 from dqv.core.types import Array, Layout, Values
 from dqv.networks.layouts import Network, build_network
+from dqv.networks.levels import at_levels
 from dqv.networks.resolution import seen_layout, shrunk
 from dqv.networks.scaling import Scaling
 from dqv.networks.torsos import build_torso
+from dqv.networks.values import Representation, build_representation
 from dqv.settings import Config
 
 
 class Model(eqx.Module):
     network: Network
     scaling: Scaling
+    representation: Representation
     precision: str = eqx.field(static=True)
 
     def __call__(self, parts: tuple[Array, ...]) -> Values:
-        """Values in the user's units, for parts of the shape (batch, stack, ...)."""
+        """Mean values in the user's units, for parts of the shape (batch, stack, ...)."""
         with device.arithmetic(self.precision):
-            values = self.network(self.inputs(parts))
+            values = self.representation.means(self.network(self.inputs(parts)))
         return jax.tree.map(lambda x: x * self.scaling.value_unit, values)
+
+    def quantiles(self, parts: tuple[Array, ...], levels: Any) -> Array:
+        """Of each action's return, in the shape (batch, actions, levels). Levels must rise."""
+        with device.arithmetic(self.precision):
+            outputs = at_levels(self.network, levels)(self.inputs(parts)).q
+        return self.representation.quantiles(outputs, levels) * self.scaling.value_unit
 
     def inputs(self, parts: tuple[Array, ...]) -> tuple[Array, ...]:
         scaled = self.scaling.inputs(shrunk(parts, self.scaling.parts))
@@ -57,8 +67,7 @@ class _Zeros:
 
 
 def _built(layout: Layout, config: Config, custom_torso: Any, rng: Any) -> Model:
-    layout = seen_layout(layout, config)
-    network = build_network(
-        config, layout.num_actions, lambda: build_torso(layout, config, custom_torso, rng), rng
-    )
-    return Model(network, Scaling.unmeasured(layout, config), config.precision)
+    layout, representation = seen_layout(layout, config), build_representation(config)
+    new_torso = functools.partial(build_torso, layout, config, custom_torso, rng)
+    network = build_network(config, layout.num_actions, representation, new_torso, rng)
+    return Model(network, Scaling.unmeasured(layout, config), representation, config.precision)

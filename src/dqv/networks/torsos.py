@@ -100,6 +100,8 @@ def build_torso(layout: Layout, config: Config, custom: Any, rng: np.random.Gene
         width = sum(torso.widths[-1] for torso in torsos)
         first = torsos[0] if len(torsos) == 1 else Torso(Join(torsos), (), (width,))
     sizes = config.hidden_sizes[:-1]
+    if config.values == "implicit" and not (sizes or first.blocks):
+        sizes = config.hidden_sizes  # levels multiply the features, which a raw 0 would not show
     pairs = itertools.pairwise((first.widths[-1], *sizes))
     hidden = tuple(Hidden(inputs, outputs, config.layer_norm, rng) for inputs, outputs in pairs)
     return Torso(first.entry, first.blocks + hidden, first.widths + sizes)
@@ -122,25 +124,27 @@ def _part_torso(part: Part, config: Config, rng: np.random.Generator) -> Torso:
     if name == "auto":
         name = "nature" if min(sides) >= _SMALLEST_NATURE_IMAGE else "minatar"
     if name == "impala":
-        built = _impala_blocks(channels, sides, config.torso_width, rng)
+        built = _impala_blocks(channels, sides, config, rng)
     else:
-        built = _convolution_blocks(name, channels, sides, config.torso_width, rng)
+        built = _convolution_blocks(name, channels, sides, config, rng)
     blocks, widths = zip(*built, strict=True)
     return Torso(Arrange(part.image_axes), blocks, (inputs, *widths))
 
 
 def _convolution_blocks(
-    name: str, channels: int, sides: list[int], width: int, rng: np.random.Generator
+    name: str, channels: int, sides: list[int], config: Config, rng: np.random.Generator
 ) -> Iterator[tuple[Any, int]]:
     """Each block with the number of its features."""
-    whole_image = " x ".join(map(str, sides))
+    whole_image, width = " x ".join(map(str, sides)), config.torso_width
     for layer in CONVOLUTIONS[name]:
         if min(sides) < layer.size:
             raise UsageError(
                 f"images that the network sees as {whole_image} are too small for the {name} "
                 "torso. Use torso auto."
             )
-        block = grid = Conv(channels, width * layer.channels, layer.size, layer.stride, rng)
+        block = grid = Conv(
+            channels, width * layer.channels, layer.size, layer.stride, config.conv_layer_norm, rng
+        )
         peak_features = 0
         if layer.peak_channels:
             peaks = Peaks(channels, width * layer.peak_channels, min(_PEAK_SIZE, *sides), rng)
@@ -151,11 +155,14 @@ def _convolution_blocks(
 
 
 def _impala_blocks(
-    channels: int, sides: list[int], width: int, rng: np.random.Generator
+    channels: int, sides: list[int], config: Config, rng: np.random.Generator
 ) -> Iterator[tuple[Any, int]]:
     for number, narrow in enumerate(impala.CHANNELS, start=1):
-        stage = impala.Stage(channels, width * narrow, number == len(impala.CHANNELS), rng)
-        channels, sides = width * narrow, list(map(impala.pooled_side, sides))
+        outputs, is_last = config.torso_width * narrow, number == len(impala.CHANNELS)
+        grid = config.torso_pool if is_last else 0
+        stage = impala.Stage(channels, outputs, is_last, rng, config.conv_layer_norm, grid)
+        channels = outputs
+        sides = [min(side, grid or side) for side in map(impala.pooled_side, sides)]
         yield stage, channels * math.prod(sides)
 
 

@@ -6,6 +6,7 @@ import jax.numpy as jnp
 
 from dqv.core.types import Array, HostOrDevice, Observation, Values
 from dqv.networks import Model
+from dqv.networks.noise import with_noise
 from dqv.policy.exploration import Exploration
 from dqv.policy.memory import Stack, push
 
@@ -15,6 +16,7 @@ class Decision(NamedTuple):
     values: Values  # with the lowest float as the Q of an illegal action
     action: HostOrDevice
     is_greedy: HostOrDevice
+    quantiles: HostOrDevice = None  # of each action's return, for those who study a policy
 
 
 def act(
@@ -31,6 +33,8 @@ def act(
 def decide(
     model: Model, stack: Stack, mask: Array | None, exploration: Exploration | None
 ) -> Decision:
+    if exploration is not None and exploration.noise_key is not None:
+        model = with_noise(model, exploration.noise_key)
     values = legal_only(model(stack), mask)
     action = greedy = values.q.argmax(axis=1).astype(jnp.int32)
     if exploration is not None:

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from dqv.core import schedules
-from dqv.core.randomness import Purpose, fast_key_for
+from dqv.core.randomness import Purpose, fast_key_for, side_key
 from dqv.core.types import Array, HostOrDevice
 from dqv.settings import Config
 
@@ -15,6 +15,7 @@ from dqv.settings import Config
 class Exploration(NamedTuple):
     epsilon: HostOrDevice
     draws: HostOrDevice  # two uniform numbers for each environment
+    noise_key: Array | None = None  # for noisy layers
 
     def applied_to(self, greedy: Array, mask: Array | None, num_actions: int) -> Array:
         """With the chance epsilon, a random legal action in place of the greedy one."""
@@ -30,7 +31,9 @@ class Exploration(NamedTuple):
 
 def in_training(config: Config, seed: Array, step: Array) -> Exploration:
     draws = held_draws(seed, step, config.num_envs, config.exploration_repeat)
-    return Exploration(epsilon(config, step), draws)
+    key = fast_key_for(seed, Purpose.EXPLORATION, step)
+    noise_key = side_key(key, 1) if config.noisy else None
+    return Exploration(epsilon(config, step), draws, noise_key)
 
 
 def epsilon(config: Config, step: Array) -> Array:

@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from dqv.core import device
+from dqv.core.errors import UsageError
 from dqv.core.types import Array, Observation
 from dqv.envs.contract import checked_mask
 from dqv.envs.spaces import Spaces, legal_actions
@@ -15,6 +16,7 @@ from dqv.networks import Model
 from dqv.policy import acting, memory, user_input
 from dqv.policy.exploration import Exploration
 from dqv.settings import Config
+from dqv.settings.schema import DISTRIBUTIONS
 
 _LARGEST_BATCH = 1024
 
@@ -22,19 +24,33 @@ _LARGEST_BATCH = 1024
 class Predictor:
     def __init__(self, model: Model, spaces: Spaces, config: Config) -> None:
         self._spaces, self._stack_size = spaces, config.frame_stack
-        self._epsilon = config.exploration_final_eps
+        self._config, self._action = config, _acting_with(config.exploration_final_eps)
         # A flat list crosses into compiled code sooner than a tree of modules.
         self._weights, self._structure = jax.tree.flatten(device.placed(model))
 
     def q_values(self, observation: Any) -> np.ndarray:
         stack, is_batch = user_input.as_stacks(self._spaces, observation, self._stack_size)
-        q = self._ask(_q, stack.parts, None)
+        q = self._ask(_q, [stack.parts])
         return q if is_batch else q[0]
 
     def state_value(self, observation: Any, action_masks: Any) -> np.ndarray:
         stack, is_batch = user_input.as_stacks(self._spaces, observation, self._stack_size)
-        value = self._ask(_state_value, stack.parts, self._mask(stack, action_masks))
+        value = self._ask(_state_value, [stack.parts, self._mask(stack, action_masks)])
         return value if is_batch else value[0, ...]
+
+    def quantiles(self, observation: Any, levels: Any) -> np.ndarray:
+        if not self._config.learns_distributions:
+            raise UsageError(
+                f"this agent's values are {self._config.values}, which learn only the mean of the "
+                f"return. Train one whose values are {' or '.join(DISTRIBUTIONS)}."
+            )
+        levels = user_input.as_levels(levels)
+        rising, places = np.unique(levels, return_inverse=True)
+        stack, is_batch = user_input.as_stacks(self._spaces, observation, self._stack_size)
+        quantiles = self._ask(Model.quantiles, [stack.parts], rising)[
+            ..., places.reshape(levels.shape)
+        ]
+        return quantiles if is_batch else quantiles[0]
 
     def predict(
         self,
@@ -49,7 +65,8 @@ class Predictor:
         else:
             stack, is_batch = user_input.as_stacks(self._spaces, observation, self._stack_size)
         draws = None if explorer is None else explorer.random((len(stack.parts[0]), 2), np.float32)
-        indices = self._ask(_action, stack.parts, self._mask(stack, action_masks), draws)
+        batch = [stack.parts, self._mask(stack, action_masks), draws]
+        indices = self._ask(self._action, batch)
         actions = self._spaces.action_values(indices)
         return (actions if is_batch else actions[0]), state
 
@@ -75,45 +92,42 @@ class Predictor:
         )
         return legal_actions(given if stack.mask is None else given & stack.mask)
 
-    def _ask(self, question: Callable, stack: tuple, mask: Any, draws: Any = None) -> np.ndarray:
-        size, batch = len(stack[0]), (stack, mask, draws)
+    def _ask(self, question: Callable, batch: list[Any], *more: Any) -> np.ndarray:
+        """`question(model, *batch, *more)`. Every array in `batch` has a row for each stack."""
+        size = len(batch[0][0])
         if size > _LARGEST_BATCH:
             pieces = [
                 jax.tree.map(lambda x, first=first: x[first : first + _LARGEST_BATCH], batch)
                 for first in range(0, size, _LARGEST_BATCH)
             ]
-            return np.concatenate([self._ask(question, *piece) for piece in pieces])
+            return np.concatenate([self._ask(question, piece, *more) for piece in pieces])
         # Padding to a few sizes spares a compile for every new size of batch.
         if spare := (1 << (size - 1).bit_length()) - size:
             batch = jax.tree.map(lambda x: np.pad(x, [(0, spare)] + [(0, 0)] * (x.ndim - 1)), batch)
-        answer = _answer(question, self._structure, self._epsilon, self._weights, *batch)
+        answer = _answer(question, self._structure, self._weights, *batch, *more)
         return np.array(answer)[:size]
 
 
 _push = jax.jit(memory.push)
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1, 2))
-def _answer(
-    question: Callable[[acting.Decision], Array],
-    structure: Any,
-    epsilon: float,
-    weights: list[Array],
-    stack: memory.Stack,
-    mask: Array | None,
-    draws: Array | None,
-) -> Array:
-    exploration = None if draws is None else Exploration(epsilon, draws)
-    return question(acting.decide(structure.unflatten(weights), stack, mask, exploration))
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _answer(question: Callable, structure: Any, weights: list[Array], *arguments: Any) -> Array:
+    return question(structure.unflatten(weights), *arguments)
 
 
-def _q(decision: acting.Decision) -> Array:
-    return decision.values.q
+def _q(model: Model, stack: memory.Stack) -> Array:
+    return model(stack).q
 
 
-def _state_value(decision: acting.Decision) -> Array:
-    return decision.values.v_or_max_q
+def _state_value(model: Model, stack: memory.Stack, mask: Array | None) -> Array:
+    return acting.decide(model, stack, mask, None).values.v_or_max_q
 
 
-def _action(decision: acting.Decision) -> Array:
-    return decision.action
+@functools.cache
+def _acting_with(epsilon: float) -> Callable:
+    def action(model: Model, stack: memory.Stack, mask: Array | None, draws: Array | None) -> Array:
+        exploration = None if draws is None else Exploration(epsilon, draws)
+        return acting.decide(model, stack, mask, exploration).action
+
+    return action

@@ -1,5 +1,6 @@
-"""Observations as a user passes them: one or a batch, single frames or stacks."""
+"""What a user passes: one observation or a batch, single frames or stacks, and levels."""
 
+import reprlib
 from typing import Any
 
 import gymnasium
@@ -10,6 +11,8 @@ from dqv.core.errors import ContractError, UsageError
 from dqv.core.types import Observation
 from dqv.envs.leaves import check_structure
 from dqv.envs.spaces import Spaces
+
+_MOST_LEVELS = 1_024
 
 
 def as_stacks(spaces: Spaces, observation: Any, size: int) -> tuple[Observation, bool]:
@@ -36,6 +39,20 @@ def as_frames(spaces: Spaces, observation: Any, batch_shape: tuple[int, ...]) ->
     if len(batch_shape) > 1 or _leading_shape(spaces, observation) != batch_shape:
         return None
     return _encoded(spaces, observation, batch_shape)
+
+
+def as_levels(levels: Any) -> np.ndarray:
+    try:
+        numbers = np.asarray(levels, np.float32)
+    except (TypeError, ValueError):
+        numbers = np.float32(np.nan)
+    are_shares = ((numbers >= 0) & (numbers <= 1)).all()
+    if not (are_shares and numbers.ndim <= 1 and 1 <= numbers.size <= _MOST_LEVELS):
+        raise UsageError(
+            f"levels must be a list of 1 to {_MOST_LEVELS:,} numbers between 0 and 1, such as "
+            f"[0.05, 0.5], not {reprlib.repr(levels)}."
+        )
+    return np.asarray(numbers)
 
 
 def _encoded(spaces: Spaces, observation: Any, leading: tuple[int, ...]) -> Observation:

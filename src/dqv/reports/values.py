@@ -52,7 +52,12 @@ def values(results: Results, colours: drawing.Colours) -> Section:
     caveats = {run.label: run.result["caveat"] for run in results.runs if run.result.get("caveat")}
     return Section(
         "Values",
-        [Plot("estimated-and-true-value", caption, figure), table, *_scatter(results, colours)],
+        [
+            Plot("estimated-and-true-value", caption, figure),
+            table,
+            *_scatter(results, colours),
+            *_calibration(results, colours),
+        ],
         [f"{label}: {caveat}." for label, caveat in caveats.items()],
     )
 
@@ -70,6 +75,34 @@ def _scatter(results: Results, colours: drawing.Colours) -> list[Plot]:
         panel.axline((max_q[0], max_q[0]), slope=1, color="grey", linewidth=0.8)
     caption = "States sampled from the finished agents' episodes. Below the line, V is under max Q."
     return [Plot("v-against-max-q", caption, figure)]
+
+
+def _calibration(results: Results, colours: drawing.Colours) -> list[Table | Plot]:
+    if not (groups := results.groups("calibration")):
+        return []
+    legend = {label: colours[label] for group in groups.values() for label in group}
+    figure, axes = drawing.panels(
+        list(groups), "level of the predicted quantile", "share of returns below it", legend
+    )
+    rows = []
+    for panel, (env, group) in zip(axes, groups.items(), strict=True):
+        panel.plot([0, 1], [0, 1], color="grey", linewidth=0.8)
+        panel.set(xlim=(0, 1), ylim=(-0.02, 1.02))
+        for label, runs in group.items():
+            by_seed = np.array([run.result["calibration"] for run in runs])
+            levels, estimates = by_seed[0, :, 0], statistics.mean_curve(by_seed[:, :, 1])
+            drawing.band(panel, levels, estimates.clip(0, 1), colours[label])
+            shares = zip(levels.tolist(), estimates[0].tolist(), strict=True)
+            rows += [[env, label, len(runs), 100 * level, 100 * share] for level, share in shares]
+    caption = (
+        "How often the discounted return fell below each predicted quantile. On the grey line, the "
+        "distribution is true. Above it, the agent expects too much."
+    )
+    columns = ["environment", "agent", "seeds", "level, %", "returns below its quantile, %"]
+    return [
+        Plot("calibration-of-quantiles", caption, figure),
+        Table("calibration", "The same, as numbers.", columns, rows),
+    ]
 
 
 def _samples(runs: list[Any]) -> np.ndarray:

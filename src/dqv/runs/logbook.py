@@ -2,15 +2,18 @@
 
 import statistics
 import threading
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from dqv.analysis.evaluation import Evaluation, evaluate_seeds
 from dqv.core.randomness import Purpose
+from dqv.drivers.tally import CLIPPED_SHARE
 from dqv.runs.files import write_json, writing
 from dqv.runs.group import Group, Member
 from dqv.runs.progress import Progress, status_text
+from dqv.settings import Config
 
 Callback = Callable[[dict[str, Any]], bool | None]
 
@@ -56,6 +59,8 @@ class Logbook:
                 row |= evaluations[member].metrics()
             if "charts/episodic_return" in row:
                 self._latest_returns[member] = row["charts/episodic_return"]
+            if row.get(CLIPPED_SHARE):
+                _warn_of_clipping(member.config)
             if member.recorder:
                 with writing(step):
                     member.recorder.log(row, provisional)
@@ -134,3 +139,12 @@ class Logbook:
 
     def _show(self, status: str, always: bool = True) -> None:
         self._audience.show(self._group.members, self._driver.step, status, always)
+
+
+def _warn_of_clipping(config: Config) -> None:
+    """Python shows a warning with the same text only once."""
+    warnings.warn(
+        f"returns in {config.env} pass the fixed range of values, {config.v_min:g} to "
+        f"{config.v_max:g}, and are clipped to it. With v_min and v_max at 0 it follows the task.",
+        stacklevel=1,
+    )

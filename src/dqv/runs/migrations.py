@@ -16,20 +16,22 @@ from dqv.settings.schema import SETTINGS
 
 Arrays = dict[str, np.ndarray]
 
-# What format 1 may lack, with the values that its runs had in effect.
+# What format 1 may lack. The schema's defaults are what its runs had in effect.
 _LATER_SETTINGS = {
-    "exploration_repeat": 1,
-    "eval_env": "",
-    "watkins_cut": False,
-    "task": "control",
-    "torso_width": 1,
+    name: getattr(Config(), name)
+    for name in (
+        *("exploration_repeat", "eval_env", "watkins_cut", "task"),
+        *("torso_width", "torso_pool", "conv_layer_norm", "noisy", "noisy_sigma"),
+        *("values", "n_atoms", "v_min", "v_max", "n_quantiles", "quantile_kappa"),
+        *("n_epochs", "td_lambda"),
+    )
 }
 _CLIPPED_AT = 10.0  # standard deviations
 
 
 def settings_file(file: SettingsFile, result: Mapping[str, Any] | None = None) -> SettingsFile:
     """A run's config.toml had no origin. Unlike a user's own file, it spelled everything out."""
-    if file.origin is not None or len(file.values) < 0.75 * len(SETTINGS):
+    if file.origin is not None or len(file.values) < 0.8 * (len(SETTINGS) - len(_LATER_SETTINGS)):
         return file
     values = _LATER_SETTINGS | file.values
     if "squared_error" in (result or {}):  # only its result showed a policy evaluation

@@ -14,7 +14,7 @@ from dqv.drivers import algorithm, loop, tally
 from dqv.envs import seaquest
 from dqv.experience import priorities, replay, ring
 from dqv.learning import learner, observation_statistics, reward_statistics, statistics
-from dqv.networks import impala, layers, layouts, model, peaks, scaling, torsos
+from dqv.networks import impala, layers, layouts, levels, model, peaks, scaling, torsos, values
 
 NOT_STORED = None  # it comes from the settings
 _INLINE = ""  # its fields count as those of its parent
@@ -26,23 +26,26 @@ def _as_they_are(names: str, **others: str | None) -> dict[str, str | None]:
 
 # By type, the stored name of each field. Types of the user's own keep their fields' names.
 STORED_NAMES: dict[type, dict[str, str | None]] = {
-    model.Model: _as_they_are("scaling", network="head"),
+    model.Model: _as_they_are("scaling", network="head", representation="values"),
     layouts.Single: _as_they_are("torso stream"),
     layouts.Separate: _as_they_are("quality value"),
     layouts.Shared: _as_they_are("torso stream value"),
     layouts.Branched: _as_they_are("torso stream value"),
     layouts.Dueling: _as_they_are("torso stream value"),
     layouts.Tower: _as_they_are("torso stream"),
-    layouts.Stream: _as_they_are("hidden output"),
+    layouts.Stream: _as_they_are("hidden output embedding"),
     torsos.Torso: _as_they_are("entry blocks"),
     torsos.Join: _as_they_are("torsos"),
     torsos.UserModule: _as_they_are("weights"),
-    layers.Conv: _as_they_are("weight bias"),
-    layers.Hidden: _as_they_are("weight bias gain shift"),
-    layers.Output: _as_they_are("weight bias"),
+    layers.Conv: _as_they_are("weight bias gain shift"),
+    layers.Hidden: _as_they_are("weight bias gain shift sigma"),
+    layers.Output: _as_they_are("weight bias sigma"),
+    layers.Sigma: _as_they_are("weight bias"),
+    levels.LevelEmbedding: _as_they_are("weight bias", levels=NOT_STORED),
+    values.Bins: _as_they_are("low high"),
     impala.Stage: _as_they_are("conv residuals"),
     impala.Residual: _as_they_are("first second"),
-    impala.PaddedConv: _as_they_are("weight bias"),
+    impala.PaddedConv: _as_they_are("weight bias gain shift"),
     peaks.Peaks: _as_they_are("weight bias"),
     peaks.GridAndPeaks: _as_they_are("grid peaks"),
     scaling.Scaling: _as_they_are("observation reward"),
@@ -57,10 +60,10 @@ STORED_NAMES: dict[type, dict[str, str | None]] = {
     types.Flaw: _as_they_are("place value"),
     tally.Tally: _as_they_are(
         "open_episodes episode_sums update_sums episodes updates largest_reward flaw flawed_at "
-        "diverged_at"
+        "diverged_at clipped"
     ),
     learner.LearnerState: _as_they_are(
-        "model optimizer statistics", target_network="frozen", rates=NOT_STORED
+        "model optimizer statistics reach", target_network="frozen", rates=NOT_STORED
     ),
     optax.ScaleByAdamState: _as_they_are("count mu nu"),
     optax.ScaleByRStdDevState: _as_they_are("mu nu"),

@@ -15,6 +15,7 @@ from dqv.envs import corridor
 from dqv.envs.source import Source
 from dqv.experience.known_model import KnownModel
 from dqv.experience.replay import make_replay
+from dqv.experience.rollouts import Rollouts
 from dqv.rules import expected_td
 from dqv.settings import Config
 
@@ -39,7 +40,8 @@ def _control(config: Config, source: Source, rule: Rule) -> Setup:
             return LoopDriver(CompiledLoop(algorithm, source.compiled), starts)
         return HostDriver(algorithm, source.open(config), starts[0])
 
-    return Setup(rule, make_replay, make_driver, is_compiled=source.compiled is not None)
+    make_experience = Rollouts if config.uses_rollouts else make_replay
+    return Setup(rule, make_experience, make_driver, is_compiled=source.compiled is not None)
 
 
 def _policy_evaluation(config: Config, source: Source, rule: Rule) -> Setup:

@@ -8,7 +8,8 @@ from typing import Any
 from dqv.settings.parsing import checked
 from dqv.settings.schema import Config
 
-BASIS = "agent", "preset", "task", "replay", "env", "env_kwargs", "eval_env"
+PARTS = "replay", "values", "noisy"  # other defaults depend on these
+BASIS = "agent", "preset", "task", *PARTS, "env", "env_kwargs", "eval_env"
 
 
 @dataclass(frozen=True)

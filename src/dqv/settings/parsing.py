@@ -20,6 +20,7 @@ _INSTEAD = {
     "policy_kwargs": "Give hidden_sizes and torso.",
     "tensorboard_log": "Give tensorboard=true; the logs go in the run's folder.",
     "n_envs": "Give num_envs.",
+    "gae_lambda": "Give td_lambda.",
     "lr": "Give learning_rate.",
 }
 

@@ -1,15 +1,18 @@
 """Named agents and presets, as data."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 Table = dict[str, Any]
 
 
 def _agent(rule: str, network: str, **more: Any) -> Table:
-    return {"rule": rule, "network": network, "replay": "uniform", **more}
+    plain = {"values": "scalar", "replay": "uniform", "noisy": False}
+    return {"rule": rule, "network": network, **plain, **more}
 
 
 _DUELING_TRICKS: Table = {"rescale_gradient": True, "max_grad_norm": 10.0}
+_RAINBOW_PARTS: Table = {"replay": "proportional", "noisy": True, "n_steps": 3}
+_WITHOUT_REPLAY: Table = {"replay": "none", "layer_norm": True, "conv_layer_norm": True}
 
 AGENTS: dict[str, Table] = {
     "dqn": _agent("dqn", "single"),
@@ -23,10 +26,20 @@ AGENTS: dict[str, Table] = {
     "bc-dqv-max": _agent("bc-dqv-max", "separate"),
     "hard-dqv": _agent("dqv", "shared"),
     "dueling-dqv": _agent("dqv", "branched"),
+    "c51": _agent("dqn", "single", values="categorical"),
+    "qr-dqn": _agent("dqn", "single", values="quantile"),
+    "iqn": _agent("dqn", "single", values="implicit"),
+    "rainbow": _agent(
+        "ddqn", "dueling", values="categorical", priority_alpha=0.5, **_RAINBOW_PARTS
+    ),
+    "btr": _agent("munchausen", "dueling", values="implicit", priority_alpha=0.2, **_RAINBOW_PARTS),
+    "pqn": _agent("dqn", "single", **_WITHOUT_REPLAY),
+    "dqv-lambda": _agent("dqv", "shared", **_WITHOUT_REPLAY),
 }
 
 # Schaul et al. 2016
 REPLAYS: dict[str, Table] = {
+    "none": {},
     "uniform": {},
     "proportional": {"priority_alpha": 0.6, "priority_beta": 0.4},
     "rank": {"priority_alpha": 0.7, "priority_beta": 0.5},
@@ -146,6 +159,33 @@ _DUELING_PAPER: Table = {
     "eval_max_steps": 108_000 // 4,
 }
 
+# What DQN Zoo's distributional agents have in common
+_ZOO: Table = {
+    **_NATURE,
+    "optimizer": "adam",
+    "optimizer_eps": 0.01 / 32,
+    "max_grad_norm": 10.0,
+    "exploration_final_eps": 0.01,
+    "eval_eps": 0.001,
+    "eval_max_steps": 108_000 // 4,
+    "v_min": -10.0,
+    "v_max": 10.0,
+    "quantile_kappa": 1.0,
+}
+
+_PQN: Table = {
+    "num_envs": 128,
+    "train_freq": 128 * 32,
+    "batch_size": 128,
+    "gradient_steps": 64,  # so that an agent with a replay makes as many updates
+    "learning_starts": 0,
+    "loss": "squared",
+    "optimizer": "radam",
+    "optimizer_eps": 1e-8,
+    "max_grad_norm": 10.0,
+    "eval_eps": 0.0,
+}
+
 # For each preset, its settings for each family of environments that it suits.
 PRESETS: dict[str, dict[str, Table]] = {
     "fast": {
@@ -182,6 +222,71 @@ PRESETS: dict[str, dict[str, Table]] = {
             "eval_max_steps": 108_000 // 4,
         }
     },
+    "c51-paper": {"atari": _ZOO},
+    "qr-dqn-paper": {"atari": {**_ZOO, "learning_rate": 5e-5, "n_quantiles": 201}},
+    "iqn-paper": {
+        "atari": {
+            **_ZOO,
+            "learning_rate": 5e-5,
+            "max_grad_norm": 0.0,
+            "learning_starts": 20_000,
+            "n_quantiles": 64,
+        }
+    },
+    "rainbow-paper": {
+        "atari": {
+            **_ZOO,
+            "learning_rate": 6.25e-5,
+            "optimizer_eps": 0.005 / 32,
+            "target_update_interval": 8_000,
+            "learning_starts": 20_000,
+            "noisy_sigma": 0.1,
+            "eval_eps": 0.0,
+        }
+    },
+    "btr-paper": {
+        "atari": {
+            **_ZOO,
+            "torso": "impala",
+            "torso_width": 2,
+            "torso_pool": 6,
+            "n_quantiles": 8,
+            "gamma": 0.997,
+            "num_envs": 64,
+            "train_freq": 64,
+            "batch_size": 256,
+            "learning_rate": 1e-4,
+            "optimizer_eps": 0.005 / 256,
+            "target_update_interval": 500 * 64,
+            "buffer_size": 2**20,
+            "learning_starts": 200_000,
+            "exploration_steps": 2_000_000,
+            "terminal_on_life_loss": False,
+            "eval_eps": 0.01,
+        }
+    },
+    "pqn-paper": {
+        "atari": {
+            **_NATURE,
+            **_PQN,
+            "exploration_final_eps": 0.001,
+            "exploration_steps": 5_000_000,
+            "eval_max_steps": 108_000 // 4,
+        },
+        "minatar": {
+            **_PQN,
+            "total_timesteps": 10_000_000,
+            "torso": "minatar",
+            "hidden_sizes": (128,),
+            "learning_rate": 5e-4,
+            "learning_rate_decay_steps": 10_000_000,
+            "learning_rate_final_fraction": 0.0,
+            "exploration_final_eps": 0.05,
+            "exploration_steps": 1_000_000,
+            "eval_interval": 500_000,
+            "log_interval": 50_000,
+        },
+    },
     "daley": {
         "minatar": {
             "total_timesteps": 5_000_000,
@@ -205,8 +310,48 @@ PRESETS: dict[str, dict[str, Table]] = {
 # A paper's preset overrules an agent's row, as it is that paper's protocol. These do not.
 YIELD_TO_AGENTS = {"fast"}
 
-# What a preset changes when the replay is prioritized.
-WITH_PRIORITIES: dict[str, Table] = {"dueling-paper": {"learning_rate": 6.25e-5}}
+
+class Case(NamedTuple):
+    """What changes in a preset for some parts. A tuple in `when` stands for any of its items."""
+
+    when: Table
+    settings: Table
+
+    def applies_to(self, facts: Table) -> bool:
+        return all(
+            facts[name] in (wanted if isinstance(wanted, tuple) else (wanted,))
+            for name, wanted in self.when.items()
+        )
+
+
+_FAST_ROLLOUTS: Table = {"preset": "fast", "replay": "none"}
+
+# Later ones overrule earlier ones.
+CASES: list[Case] = [
+    Case(
+        {"preset": "dueling-paper", "replay": ("proportional", "rank")}, {"learning_rate": 6.25e-5}
+    ),
+    Case({"preset": "fast", "values": "implicit"}, {"n_quantiles": 8}),
+    Case(
+        _FAST_ROLLOUTS,
+        {
+            "train_freq": 512,
+            "td_lambda": 0.8,
+            "n_steps": 1,
+            "watkins_cut": False,
+            "learning_starts": 0,
+            "exploration_repeat": 1,
+        },
+    ),
+    Case(
+        {**_FAST_ROLLOUTS, "family": "vector"},
+        {"td_lambda": 0.9, "n_epochs": 8, "exploration_repeat": 8, "exploration_final_eps": 0.05},
+    ),
+    Case({**_FAST_ROLLOUTS, "family": "minatar"}, {"n_epochs": 4, "batch_size": 64}),
+    Case({**_FAST_ROLLOUTS, "family": "image"}, {"n_epochs": 4}),
+    Case({"noisy": True}, {"exploration_initial_eps": 0.0, "exploration_final_eps": 0.0}),
+    Case({"preset": "btr-paper"}, {"exploration_initial_eps": 1.0, "exploration_final_eps": 0.01}),
+]
 
 # What a task fixes, whatever is given. A step of policy evaluation is one minibatch.
 TASKS: dict[str, Table] = {

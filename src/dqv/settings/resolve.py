@@ -9,11 +9,12 @@ from typing import Any
 
 from dqv.core.errors import UsageError, unknown
 from dqv.settings import presets
+from dqv.settings.combinations import check_combination
 from dqv.settings.file import SettingsFile
-from dqv.settings.origin import BASIS, Origin, Settings
+from dqv.settings.origin import BASIS, PARTS, Origin, Settings
 from dqv.settings.schema import SETTINGS, Config
 
-DEFINE_AN_AGENT = "rule", "network", "replay"
+DEFINE_AN_AGENT = "rule", "network", *PARTS
 FIXED_BY_OBJECTS = "num_envs", "async_envs", "eval_interval"
 _FOLLOW_THE_ENVIRONMENT = "num_envs", "eval_interval", "final_eval_episodes", "eval_max_steps"
 
@@ -53,7 +54,7 @@ def resolve(
 
 
 def named_defaults(values: Mapping[str, Any], family: str, env: str = "") -> dict[str, Any]:
-    """Every setting as it follows from the agent, preset and replay in `values`."""
+    """Every setting as it follows from the agent, preset and parts in `values`."""
     agent, preset = values.get("agent", Config().agent), values.get("preset", Config().preset)
     by_family = presets.PRESETS[preset]
     if family not in by_family:
@@ -62,13 +63,12 @@ def named_defaults(values: Mapping[str, Any], family: str, env: str = "") -> dic
             f"{env} is not. Use the preset fast, or another id from `dqv list`."
         )
     row, tuned = presets.AGENTS[agent], by_family[family]
-    defaults = Config().to_dict() | (
-        tuned | row if preset in presets.YIELD_TO_AGENTS else row | tuned
-    )
-    replay = values.get("replay", defaults["replay"])
-    defaults |= presets.REPLAYS[replay]
-    if replay != "uniform":
-        defaults |= presets.WITH_PRIORITIES.get(preset, {})
+    parts = {name: values.get(name, row[name]) for name in PARTS}
+    for case in presets.CASES:
+        if case.applies_to({**parts, "preset": preset, "family": family}):
+            tuned = tuned | case.settings
+    defaults = Config().to_dict() | presets.REPLAYS[parts["replay"]]
+    defaults |= tuned | row if preset in presets.YIELD_TO_AGENTS else row | tuned
     return defaults | presets.TASKS[values.get("task", "control")]
 
 
@@ -147,7 +147,8 @@ def check_against(config: Config, envs: Environments) -> None:
             f"{envs.name} holds {envs.fixed_num_envs} environment(s), which dqv cannot copy. "
             "For num_envs or async_envs, pass an id or a function that makes one."
         )
-    if config.buffer_size < config.num_envs:
+    check_combination(config)
+    if config.buffer_size < config.num_envs and not config.uses_rollouts:
         raise UsageError(
             f"buffer_size ({config.buffer_size}) cannot hold one step of {config.num_envs} "
             "environments. Raise it, or lower num_envs."

@@ -1,11 +1,13 @@
 """Every setting, with its meaning and its limits. One name serves keyword, TOML key and flag."""
 
 import dataclasses
+import math
 from dataclasses import dataclass
 from typing import Any
 
 MAX_STEPS = 1_000_000_000  # counters are 32-bit, and a cut episode takes an extra replay slot
 MAX_SEED = 2**32 - 1
+DISTRIBUTIONS = "categorical", "quantile", "implicit"
 
 
 def _setting(
@@ -25,7 +27,7 @@ def _setting(
 class Config:
     """The resolved settings of one seed. Periods and sizes count steps over all environments."""
 
-    agent: str = _setting("dqv", "a named rule, network and replay")
+    agent: str = _setting("dqv", "a named rule, network, values and replay")
     env: str = _setting("", "an environment id, or module:id")
     env_kwargs: dict[str, Any] = dataclasses.field(
         default_factory=dict,
@@ -52,8 +54,10 @@ class Config:
         "auto", "the first layers: auto, mlp, minatar, nature, patch, peaks or impala"
     )
     torso_width: int = _setting(1, "multiplies the channels of its convolutions", 1, 64)
+    torso_pool: int = _setting(0, "max-pool impala's last features to this side; 0 is not", high=64)
     hidden_sizes: tuple[int, ...] = _setting((64, 64), "widths of the hidden layers", 1, 16_384)
     layer_norm: bool = _setting(False, "normalise each hidden layer")
+    conv_layer_norm: bool = _setting(False, "normalise the channels of each convolution")
     aggregation: str = _setting(
         "mean", "how a dueling network joins V and A", choices=("naive", "max", "mean")
     )
@@ -65,11 +69,26 @@ class Config:
         choices=("float32", "tensorfloat32", "bfloat16"),
     )
 
+    values: str = _setting(
+        "scalar",
+        "how a value is represented",
+        choices=("scalar", "categorical", "histogram", "quantile", "implicit"),
+    )
+    n_atoms: int = _setting(51, "the bins of categorical and histogram values", 2, 1_024)
+    v_min: float = _setting(
+        0.0, "the lowest bin; if v_max is 0 too, both follow the task", -MAX_STEPS
+    )
+    v_max: float = _setting(0.0, "the highest bin", -MAX_STEPS)
+    n_quantiles: int = _setting(32, "the levels of quantile and implicit values", 1, 1_024)
+    quantile_kappa: float = _setting(0.01, "the error below which their loss is squared")
+
     gamma: float = _setting(0.99, "the discount", high=1)
     n_steps: int = _setting(1, "rewards summed in a target", 1, 1_000)
     watkins_cut: bool = _setting(False, "end that sum before an action that was not greedy")
-    loss: str = _setting("huber", "the loss on a TD error", choices=("huber", "squared"))
-    optimizer: str = _setting("adam", "rmsprop is centred", choices=("adam", "rmsprop", "sgd"))
+    loss: str = _setting("huber", "the loss on a scalar TD error", choices=("huber", "squared"))
+    optimizer: str = _setting(
+        "adam", "rmsprop is centred", choices=("adam", "radam", "rmsprop", "sgd")
+    )
     optimizer_eps: float = _setting(1e-8, "the optimiser's epsilon", above=True)
     learning_rate: float = _setting(1e-3, "the step size for Q", above=True)
     value_learning_rate: float = _setting(
@@ -79,20 +98,26 @@ class Config:
     learning_rate_final_fraction: float = _setting(0.1, "what is left of them then", high=1)
     max_grad_norm: float = _setting(0.0, "clip the gradient to this norm; 0 is never")
     batch_size: int = _setting(32, "transitions in an update", 1, 65_536)
-    train_freq: int = _setting(4, "steps between rounds of updates", 1)
-    gradient_steps: int = _setting(1, "updates in a round", 1, 1_000_000)
+    train_freq: int = _setting(4, "steps between rounds of updates, and in a rollout", 1)
+    gradient_steps: int = _setting(1, "updates in a round, with a replay", 1, 1_000_000)
     learning_starts: int = _setting(1_000, "random steps before the first update")
     target_update_interval: int = _setting(1_000, "steps between updates of the target network", 1)
     tau: float = _setting(1.0, "how far such an update moves it", high=1, above=True)
 
     replay: str = _setting(
-        "uniform", "how transitions are drawn", choices=("uniform", "proportional", "rank")
+        "uniform",
+        "how transitions are drawn; none learns from rollouts",
+        choices=("uniform", "proportional", "rank", "none"),
     )
     buffer_size: int = _setting(100_000, "transitions kept", 1)
     priority_alpha: float = _setting(0.6, "the exponent on priorities", high=2)
     priority_beta: float = _setting(0.4, "the first exponent on importance weights", high=1)
     priority_beta_steps: int = _setting(200_000, "steps over which that exponent reaches 1")
+    n_epochs: int = _setting(2, "passes over each rollout", 1, 1_000)
+    td_lambda: float = _setting(0.65, "the lambda of a rollout's returns", high=1)
 
+    noisy: bool = _setting(False, "explore by noise in the last two layers")
+    noisy_sigma: float = _setting(0.5, "the first size of that noise", high=100, above=True)
     exploration_initial_eps: float = _setting(1.0, "epsilon when learning starts", high=1)
     exploration_final_eps: float = _setting(0.01, "epsilon after exploration_steps", high=1)
     exploration_steps: int = _setting(20_000, "steps over which epsilon falls")
@@ -124,6 +149,28 @@ class Config:
     @property
     def checkpoints(self) -> bool:
         return bool(self.checkpoint_interval or self.checkpoint_seconds)
+
+    @property
+    def learns_distributions(self) -> bool:
+        return self.values in DISTRIBUTIONS
+
+    @property
+    def has_bins(self) -> bool:
+        return self.values in ("categorical", "histogram")
+
+    @property
+    def fixes_range(self) -> bool:
+        return self.has_bins and bool(self.v_min or self.v_max)
+
+    @property
+    def uses_rollouts(self) -> bool:
+        return self.replay == "none"
+
+    @property
+    def updates_per_round(self) -> int:
+        if self.uses_rollouts:
+            return self.n_epochs * math.ceil(self.train_freq / self.batch_size)
+        return self.gradient_steps
 
     def to_dict(self) -> dict[str, Any]:
         return dataclasses.asdict(self)

@@ -66,7 +66,7 @@ def _seconds(plan: Plan) -> float:
     stepping = config.total_timesteps * _STEP_SECONDS.get(plan.source.family, _STEP_SECONDS[kind])
     rounds = max(config.total_timesteps - config.learning_starts, 0) / config.train_freq
     update = _UPDATE_SECONDS + _update_flops(_reduced(plan)) / _FLOPS
-    seconds = stepping + rounds * config.gradient_steps * update
+    seconds = stepping + rounds * config.updates_per_round * update
     return min(seconds, config.max_seconds or seconds)
 
 
@@ -88,14 +88,8 @@ class _Shape:
 
 def _reduced(plan: Plan) -> _Shape:
     names = (
-        "rule",
-        "network",
-        "torso",
-        "torso_width",
-        "hidden_sizes",
-        "branch_after",
-        "batch_size",
-        "frame_stack",
+        *("rule", "network", "torso", "torso_width", "torso_pool", "hidden_sizes", "branch_after"),
+        *("values", "n_atoms", "n_quantiles", "replay", "batch_size", "frame_stack"),
     )
     return _Shape(
         (plan.source.spaces.layout.parts, *(getattr(plan.config, x) for x in names)), plan
@@ -106,12 +100,12 @@ def _reduced(plan: Plan) -> _Shape:
 def _update_flops(shape: _Shape) -> float:
     plan, algorithm = shape.plan, shape.plan.algorithm
 
-    def update(state: State, key: Array, step: Array) -> object:
-        sequences, _ = algorithm.experience.sample(state.experience, key, step)
-        return algorithm.learner.learn(state.learner, sequences, step)
+    def update(state: State, step: Array) -> object:
+        planned = jax.tree.map(lambda x: x[0], algorithm.plan_round(state))
+        return algorithm.update(state, step, planned).learner
 
     state = jax.eval_shape(algorithm.initial_state, plan.start(plan.outline()))
-    lowered = jax.jit(update).lower(state, jax.random.key(0), 0)
+    lowered = jax.jit(update).lower(state, 0)
     return (lowered.cost_analysis() or {}).get("flops", 0.0)
 
 

@@ -47,6 +47,8 @@ def percent_of_human(env: str, score: float) -> float | None:
 
 
 def published_score(config: Config) -> float | None:
+    if config.values != "scalar" or config.noisy:
+        return None
     agent = _PUBLISHED_AS.get((config.rule, config.network, config.replay), "")
     if minatar := re.fullmatch(r"MinAtar/(\w+)-v1", config.env):
         return _table("minatar-daley.csv").get(minatar[1].lower(), {}).get(agent)

@@ -1,0 +1,76 @@
+"""No replay: each round learns from the steps since the last one (Gallici et al. 2025)."""
+
+import dataclasses
+import math
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from dqv.core.randomness import drawn_once
+from dqv.core.types import Array, Choice, Layout, Sequences, Targets, TimeStep
+from dqv.experience.base import Experience, LambdaReturns, Sample
+from dqv.experience.ring import MOST_LOST, Ring, RingState
+from dqv.settings import Config
+
+_NEGLIGIBLE = 1e-3  # the share of windows that would have been longer than the longest
+
+
+class Minibatch(NamedTuple):
+    lane: Array
+    number: Array
+    targets: Targets | None
+
+
+class Rollouts(Experience):
+    """A rollout is the newest `length` transitions of every lane."""
+
+    def __init__(self, layout: Layout, config: Config) -> None:
+        self.config = config
+        self.length = math.ceil(config.train_freq / config.num_envs)
+        # Any step may be truncated, and then takes a second frame.
+        capacity = MOST_LOST * self.length
+        self.ring = Ring(layout, config.num_envs, capacity, config.frame_stack, config.watkins_cut)
+
+    def empty(self) -> RingState:
+        return self.ring.empty()
+
+    def add(self, state: RingState, choice: Choice, timestep: TimeStep) -> RingState:
+        return self.ring.add(state, choice, timestep)
+
+    def plan_round(self, state: RingState, key: Array, lambda_returns: LambdaReturns) -> Minibatch:
+        time, lane = jnp.divmod(self._shuffled(key), self.ring.lanes)
+        first = state.count - self.length
+        # Resets that count as steps leave the first rollout short.
+        time = jnp.clip(time, (state.oldest - first)[lane], self.length - 1)
+        if self.config.learns_distributions:
+            return Minibatch(lane, first[lane] + time, None)
+
+        def steps_from(time: Array) -> Sequences:
+            return self.ring.read(state, jnp.arange(self.ring.lanes), first + time, 2)
+
+        targets = lambda_returns(steps_from, self.length)
+        return Minibatch(lane, first[lane] + time, jax.tree.map(lambda x: x[time, lane], targets))
+
+    def sample(self, state: RingState, key: Array, step: Array, planned: Any = None) -> Sample:
+        lane, number, targets = planned
+        if targets is not None:
+            sequences = self.ring.read(state, lane, number, 1)
+            return Sample(dataclasses.replace(sequences, targets=targets))
+        # Averaging returns would narrow their distribution. So each window draws its length, and
+        # the targets are a mixture in the λ-return's proportions.
+        chances = self.config.td_lambda ** np.arange(self.length, dtype=np.float32)
+        chances = chances[chances > _NEGLIGIBLE]
+        sequences = self.ring.read(state, lane, number, len(chances))
+        is_in_window = drawn_once(jax.random.uniform, key, len(lane))[:, None] < chances
+        return Sample(
+            dataclasses.replace(sequences, is_recorded=sequences.is_recorded & is_in_window)
+        )
+
+    def _shuffled(self, key: Array) -> Array:
+        """Places in the rollout, of the shape (updates, batch): each one once in each epoch."""
+        config, size = self.config, self.length * self.ring.lanes
+        orders = jnp.argsort(jax.random.bits(key, (config.n_epochs, size)), stable=False)
+        in_an_epoch = config.updates_per_round // config.n_epochs * config.batch_size
+        return orders[:, np.arange(in_an_epoch) % size].reshape(-1, config.batch_size)

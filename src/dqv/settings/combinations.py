@@ -1,0 +1,44 @@
+"""Settings that are each fine, and cannot work together."""
+
+from dqv.core.errors import UsageError
+from dqv.settings.schema import Config
+
+_FEWEST_HISTOGRAM_BINS = 11
+
+
+def check_combination(config: Config) -> None:
+    if config.uses_rollouts:
+        _check_rollouts(config)
+    if config.fixes_range and config.v_min >= config.v_max:
+        raise UsageError(
+            f"v_min ({config.v_min:g}) must be below v_max ({config.v_max:g}). Or set both to 0, "
+            "and the range follows the task."
+        )
+    if config.values == "histogram" and config.n_atoms < _FEWEST_HISTOGRAM_BINS:
+        raise UsageError(
+            f"a histogram blurs each target over several bins, so {config.n_atoms} cannot hold it. "
+            f"Use at least {_FEWEST_HISTOGRAM_BINS} as n_atoms, or values categorical."
+        )
+    if config.torso_pool and config.torso != "impala":
+        raise UsageError(
+            f"torso_pool is for the impala torso, not {config.torso}. Set it to 0, or use that one."
+        )
+
+
+def _check_rollouts(config: Config) -> None:
+    if config.task != "control":
+        raise UsageError(
+            "policy evaluation draws its steps from tables, so it has no rollouts. "
+            "Use the agent dqn or dueling."
+        )
+    if config.n_steps > 1:
+        raise UsageError(
+            f"without a replay, targets are λ-returns, so n_steps cannot be {config.n_steps}. "
+            "Set it to 1 and use td_lambda, or use replay uniform."
+        )
+    if config.train_freq < config.batch_size:
+        raise UsageError(
+            f"without a replay, a round learns from the last train_freq ({config.train_freq:,}) "
+            f"steps, which cannot fill a batch of {config.batch_size:,}. Raise train_freq, or use "
+            "the preset fast or pqn-paper."
+        )
