@@ -20,7 +20,9 @@ def settings_for(work: Work) -> dict[str, Any]:
     if work.network == "mlp":
         plain |= {"hidden_sizes": work.hidden_sizes}
     if work.agent == "pqn":
-        return {**settings, **plain, "layer_norm": True, "n_epochs": work.n_epochs}
+        # A row of metrics every 2,000 steps would be hundreds a second, where rejax writes none.
+        rollouts = {"layer_norm": True, "n_epochs": work.n_epochs, "log_interval": 100_000}
+        return {**settings, **plain, **rollouts}
     return {**settings, **plain, "n_steps": 1, "learning_rate": 1e-4, "loss": "huber"}
 
 

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import dqv
 from dqv.core.types import Choice, Estimates, Layout, Observation, Part, TimeStep
-from dqv.experience.rollouts import Rollouts
+from dqv.experience.rollouts import Rollouts, shuffled_grids
 from dqv.learning.returns import lambda_returns
 from dqv.rules import RULES
 from dqv.settings import Config
@@ -82,6 +82,21 @@ def test_targets_equal_rlaxs_lambda_returns_and_each_epoch_has_each_step_once(ru
             np.testing.assert_allclose(ours, expected[number, lane], atol=1e-5)
 
     check()
+
+
+@pytest.mark.parametrize(("rows", "columns"), [(1, 7), (5, 1), (3, 4)])
+def test_a_shuffle_is_a_permutation_that_favours_no_place(rows, columns):
+    size = rows * columns
+    orders = shuffled_grids(jax.random.key(0), 6_000, rows, columns).reshape(-1, size)
+    np.testing.assert_array_equal(np.sort(orders), np.tile(np.arange(size), (6_000, 1)))
+    np.testing.assert_allclose(np.eye(size)[orders].mean(axis=0), 1 / size, atol=0.025)
+
+
+def test_neighbours_share_a_minibatch_no_more_often_than_others():
+    minibatch = np.argsort(shuffled_grids(jax.random.key(0), 500, 8, 64).reshape(500, -1)) // 64
+    for distance in 1, 16, 64:
+        together = minibatch[:, distance:] == minibatch[:, :-distance]
+        assert together.mean() == pytest.approx(63 / 511, abs=0.005)
 
 
 def test_lambda_returns_worked_by_hand():

@@ -152,6 +152,16 @@ def test_wide_layer_equals_a_plain_one():
         np.testing.assert_allclose(a, b, atol=1e-4)
 
 
+def test_standardizing_and_its_gradient_equal_the_stock_ones():
+    x = np.random.default_rng(0).normal(1, 2, size=(2, 3, 16)).astype(np.float32)
+    ours, stock = (
+        jax.value_and_grad(lambda x, f=f: (jnp.sin(f(x)) * np.arange(16)).sum())(x)
+        for f in (layers.standardize, jax.nn.standardize)
+    )
+    for a, b in zip(ours, stock, strict=True):
+        np.testing.assert_allclose(a, b, rtol=1e-4, atol=1e-4)
+
+
 def test_each_aggregation_has_its_defining_property():
     naive, by_max, by_mean = (
         vector_model(network="dueling", aggregation=name) for name in ("naive", "max", "mean")

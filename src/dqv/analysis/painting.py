@@ -89,7 +89,7 @@ class Painter:
             draw.line([place(low), below + 2, end, below + 2], _BAR)
             draw.text((place(low), below + 6), f"{low:.4g}", _TEXT, self.font, "lt")
             draw.text((end, below + 6), f"{high:.4g}", _TEXT, self.font, "rt")
-            key = "return: line 5% to 95%, box 25% to 75%, dot at the mean"
+            key = "discounted return: line 5-95%, box 25-75%, dot: mean"
             draw.text((left, below + 26), key, _TEXT, self.font, "lt")
 
     def _rows(self, decision: Decision) -> list[_Row]:

@@ -55,12 +55,14 @@ def _synchronous_cpu(threads: int) -> Any:
         return xla_client.make_cpu_client(asynchronous=False).local_devices()[0]
 
 
-def compiler_options(update_size: int) -> dict[str, str | bool]:
+def compiler_options(update_size: int) -> dict[str, str | int]:
     """On a CPU, a small update's operations end sooner than threads can share them out."""
     if not on_cpu() or update_size > _SMALL_UPDATE:
         return {}
     return {
         "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
+        "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",  # buffers stay in the cache
+        "xla_cpu_prefer_vector_width": 512,
         "xla_cpu_multi_thread_eigen": machine.usable_cores() > 2,  # two gain less than they lose
     }
 

@@ -41,6 +41,11 @@ def fast_key_for(seed: Array, purpose: Array | int, counter: Array) -> Array:
     return jax.random.wrap_key_data(_words(seed, purpose, counter), impl="philox4x32")
 
 
+def as_fast(keys: Array) -> Array:
+    """Default keys as those of the fast kind, for code that is known to split them only once."""
+    return jax.random.wrap_key_data(jax.random.key_data(keys), impl="philox4x32")
+
+
 def side_key(key: Array, number: int) -> Array:
     """One of several more keys for the same occasion, counted from 1.
 

@@ -16,7 +16,7 @@ import numpy as np
 from jax import lax
 
 from dqv.core.errors import ContractError, UsageError
-from dqv.core.randomness import Purpose, key_for
+from dqv.core.randomness import Purpose, as_fast, key_for
 from dqv.core.types import Array, Flaw, Observation, TimeStep
 from dqv.envs import contract
 from dqv.envs.gymnasium_sources import FactorySource
@@ -136,6 +136,9 @@ class GymnaxSource(Source):
 
 class ClassicSource(GymnaxSource):
     """gymnax's port of a Gymnasium task. The original draws the pictures."""
+
+    def step(self, states: Any, actions: Array, keys: Array) -> tuple[Any, TimeStep]:
+        return super().step(states, actions, as_fast(keys))
 
     def _check_step(self) -> None:
         """The tests have checked these."""

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from dqv.core.randomness import drawn_once
 from dqv.core.types import Array, Choice, Layout, Sequences, Targets, TimeStep
@@ -15,6 +16,7 @@ from dqv.experience.ring import MOST_LOST, Ring, RingState
 from dqv.settings import Config
 
 _NEGLIGIBLE = 1e-3  # the share of windows that would have been longer than the longest
+_ROLLS = 3
 
 
 class Minibatch(NamedTuple):
@@ -70,7 +72,28 @@ class Rollouts(Experience):
 
     def _shuffled(self, key: Array) -> Array:
         """Places in the rollout, of the shape (updates, batch): each one once in each epoch."""
-        config, size = self.config, self.length * self.ring.lanes
-        orders = jnp.argsort(jax.random.bits(key, (config.n_epochs, size)), stable=False)
-        in_an_epoch = config.updates_per_round // config.n_epochs * config.batch_size
-        return orders[:, np.arange(in_an_epoch) % size].reshape(-1, config.batch_size)
+        config = self.config
+        minibatches = config.updates_per_round // config.n_epochs
+        places = shuffled_grids(key, config.n_epochs, minibatches, config.batch_size)
+        return places.reshape(-1, config.batch_size) % (self.length * self.ring.lanes)
+
+
+def shuffled_grids(key: Array, count: int, rows: int, columns: int) -> Array:
+    """Each of `count` grids holds the numbers below rows × columns, in a random order.
+
+    Each column is rolled by a random amount, then each row, and so on. On a CPU, the sort in an
+    ordinary shuffle would take a fifth of a small network's time.
+    """
+    shape = _ROLLS, count, rows + columns
+    amounts = drawn_once(jax.random.bits, key, math.prod(shape)).reshape(shape)
+
+    def roll(places: tuple[Array, Array], amounts: Array) -> tuple[tuple[Array, Array], None]:
+        (row, column), grid = places, np.arange(count)[:, None, None]
+        of_rows, of_columns = jnp.split(amounts, [rows], axis=1)
+        row = (row + (of_columns % rows).astype(jnp.int32)[grid, column]) % rows
+        column = (column + (of_rows % columns).astype(jnp.int32)[grid, row]) % columns
+        return (row, column), None
+
+    _, *in_order = jnp.indices((count, rows, columns))
+    (row, column), _ = lax.scan(roll, tuple(in_order), amounts)
+    return row * columns + column

@@ -11,6 +11,7 @@ import numpy as np
 from dqv.core.types import Array, HostOrDevice
 from dqv.networks.kernels.convolution import convolve
 from dqv.networks.kernels.linear import linear
+from dqv.networks.kernels.standardize import standardize
 
 _OUTPUT_GAIN = 0.1  # first estimates near zero bias no early target
 
@@ -41,7 +42,7 @@ def normalized(x: Array, gain: HostOrDevice, shift: HostOrDevice) -> Array:
     """Over the last axis. It must follow a bias, or it would hide the size of the input."""
     if gain is None:
         return x
-    return (jax.nn.standardize(x.astype(jnp.float32)) * gain + shift).astype(x.dtype)
+    return (standardize(x.astype(jnp.float32)) * gain + shift).astype(x.dtype)
 
 
 class Sigma(NamedTuple):
