@@ -166,6 +166,31 @@ class CompiledCounter(GymnaxStyle):
         return count + 1, jnp.float32(1), (count == 3) & (action == 1), count + 1 == 6
 
 
+PRICES = np.array([0, 1, 50, -1, 2, 0.5, 0])  # of each choice; the one at 50 is illegal
+LEGAL = PRICES < 50
+
+
+class Shop(gymnasium.Env):
+    """One state. It pays the sum of the prices of the choices."""
+
+    observation_space = spaces.Discrete(1)
+    action_space = spaces.MultiDiscrete([3, 4], start=[-1, 10], dtype=np.int8)
+
+    def reset(self, *, seed=None, options=None):
+        self.time = 0
+        return 0, {}
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        assert action.dtype == np.int8
+        choices, self.time = action - [-1, 7], self.time + 1
+        assert LEGAL[choices].all()
+        return 0, PRICES[choices].sum(), False, self.time == 10, {}
+
+    def action_masks(self):
+        return LEGAL
+
+
 def weights(model):
     return np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(model)])
 

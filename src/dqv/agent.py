@@ -185,16 +185,20 @@ class Agent:
         explorer = None if deterministic else self._explorer
         return self._predictor.predict(observation, state, episode_start, action_masks, explorer)
 
-    def q_values(self, observation: Any) -> np.ndarray:
-        """Q for each action, in the units of the rewards that the agent learns from."""
-        return self._predictor.q_values(observation)
+    def q_values(self, observation: Any, action_masks: Any = None) -> np.ndarray:
+        """Q for each action, in the units of the rewards that the agent learns from.
 
-    def quantiles(self, observation: Any, levels: Any) -> np.ndarray:
+        Illegal actions get values too. The masks only tell a branched agent which choices of the
+        other dimensions to count on.
+        """
+        return self._predictor.q_values(observation, action_masks)
+
+    def quantiles(self, observation: Any, levels: Any, action_masks: Any = None) -> np.ndarray:
         """Of each action's return, in the shape (actions, levels) and the units of `q_values`.
 
         The return falls below the quantile at the level 0.05 one time in twenty.
         """
-        return self._predictor.quantiles(observation, levels)
+        return self._predictor.quantiles(observation, levels, action_masks)
 
     def state_value(self, observation: Any, action_masks: Any = None) -> np.ndarray:
         """V; for a network that has none, the highest Q of a legal action."""

@@ -256,7 +256,6 @@ class Sentence(spaces.Space):
 @pytest.mark.parametrize(
     ("change", "advice", "wrong_advice"),
     [
-        ({"action_space": spaces.MultiDiscrete([2, 2])}, "unravel_index", "DiscretizeAction"),
         ({"action_space": spaces.Box(0, 3, (1,), np.int32)}, "ActionWrapper", "DiscretizeAction"),
         (
             {"observation_space": spaces.Dict(mission=Sentence(), place=spaces.Discrete(2))},

@@ -131,7 +131,7 @@ def test_a_nested_space_with_an_image_and_shifted_actions_is_learned(tmp_path):
     [
         (spaces.Sequence(spaces.Discrete(2)), spaces.Discrete(2), "no fixed size"),
         (spaces.Discrete(2), spaces.Box(0, 1), "continuous"),
-        (spaces.Discrete(2), spaces.MultiDiscrete([2, 2]), "needs Discrete"),
+        (spaces.Discrete(2), spaces.Tuple([spaces.Discrete(2)]), "needs Discrete"),
     ],
 )
 def test_spaces_that_cannot_work_are_refused(observation, action, message):

@@ -175,7 +175,7 @@ def test_the_first_screen_and_the_actions_are_the_originals():
     original, source = minatar.Environment("seaquest"), find_source("MinAtar/Seaquest-v1", {})
     _, observation = jax.jit(source.compiled.reset)(jax.random.split(jax.random.key(0), 1))
     np.testing.assert_array_equal(observation.parts[0][0], original.state(), strict=True)
-    assert [name[0] for name in source.action_names] == original.env.action_map
+    assert [name[0] for name in source.action_names(None)] == original.env.action_map
 
 
 def test_luck_has_the_originals_odds():

@@ -57,6 +57,13 @@ def test_bins_close_in_again_after_a_freak_reward():
     np.testing.assert_allclose(agent.quantiles([1, 4], [0.1, 0.9]), [[0, 0], [1, 1]], atol=0.25)
 
 
+def test_a_loaded_agent_keeps_its_bins(tmp_path):
+    env, settings = CompiledTable(ALWAYS_PAYS), {**WITH_REPLAY, "gamma": 0.9}
+    dqv.Agent("c51", env, **settings).learn().save(tmp_path / "model")
+    agent = dqv.Agent.load(tmp_path / "model", env).learn(1_280)
+    np.testing.assert_allclose(agent.q_values(0), 10, atol=0.5)
+
+
 def test_moving_the_bins_keeps_a_smooth_distribution():
     config = Config(network="single", values="categorical", hidden_sizes=(4,))
     model = build_model(Layout((Part((2,), "float32"),), 1), config)
@@ -80,7 +87,7 @@ def test_a_fixed_range_is_in_the_users_units_and_never_clips_in_silence(values):
 
     with warnings.catch_warnings():
         warnings.filterwarnings("error", "returns in")
-        roomy = trained(100)
+        roomy = trained(60)  # just enough
     np.testing.assert_allclose(roomy.q_values(0), 60, atol=1)
     assert roomy.evaluate(2).caveat is None
     with pytest.warns(UserWarning, match="range of values, 0 to 50, and are clipped"):

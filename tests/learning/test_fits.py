@@ -173,6 +173,17 @@ def test_a_categorical_loss_worked_by_hand():
     assert fit.reach.tolist() == [0, 1.25]
 
 
+def test_a_subtracted_estimate_leaves_labels_that_are_probabilities_with_the_right_mean():
+    target = Target(jnp.float32([0.25]), jnp.float32([[0.5, -0.25, 0.25]]))
+
+    def loss(logits):
+        return fits.categorical(Prediction(logits[None], THREE_BINS, None), target, Config())[0][0]
+
+    labels = 1 / 3 - jax.grad(loss)(jnp.zeros(3))
+    assert labels.min() >= 0
+    assert labels[2] - labels[0] == pytest.approx(0.25, abs=1e-6)
+
+
 def test_a_quantile_loss_worked_by_hand():
     # The samples are 0.5 and 3. At 1/4 the errors are 0.5 and 3; at 3/4, -0.5 and 2.
     target = Target(np.float32([1.75]), np.float32([[-1.25, 1.25]]))

@@ -57,9 +57,18 @@ def test_epsilon_falls_after_the_warm_up(steps, expected):
     )
 
 
+def test_an_action_that_noise_chose_does_not_count_as_greedy():
+    settings = {"noisy": True, "watkins_cut": True, "learning_starts": 0, "learning_rate": 1e-9}
+    agent = dqv.Agent("dqn", CompiledTable(), **settings).learn(1_600)
+    records = agent._session.driver.state.experience.ring.records
+    actions, is_greedy = records.action[2:100], records.is_greedy[2:100]
+    np.testing.assert_array_equal(is_greedy, actions == agent.q_values(0).argmax())
+    assert 0.2 < is_greedy.mean() < 0.9
+
+
 def test_noisy_layers_explore_without_epsilon_and_only_in_training():
     agent = dqv.Agent("dqn", CompiledCue(), noisy=True, eval_interval=0).learn(8_000)
-    assert agent.config.exploration_initial_eps == agent.config.exploration_final_eps == 0
+    assert agent.config.exploration_steps == agent.config.exploration_final_eps == 0
     untrained = dqv.Agent("dqn", CompiledTable(), noisy=True, learning_starts=0, learning_rate=1e-9)
     assert 10 < untrained.learn(3_200).metrics[-1]["charts/episodic_return"] < 40  # of 50
     assert set(untrained.evaluate(3).returns) in ({0}, {50})

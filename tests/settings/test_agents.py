@@ -61,6 +61,7 @@ def test_rainbow_stays_rainbow_and_explores_by_epsilon_without_its_noise():
     [
         ("--agent pqn --n-steps 3", "use td_lambda"),
         ("--agent pqn --train-freq 16", "Raise train_freq"),
+        ("--agent pqn --train-freq 512 --num-envs 1024", "at least 1,024"),
         ("--agent pqn --task policy-evaluation", "Use the agent dqn"),
         ("--agent c51 --v-min -1e3 --v-max -2e3", "set both to 0"),
         ("--values histogram --n-atoms 5", "values categorical"),
@@ -71,6 +72,16 @@ def test_rainbow_stays_rainbow_and_explores_by_epsilon_without_its_noise():
 def test_a_combination_that_cannot_work_is_refused_with_one_that_would(flags, remedy, command):
     code, _, error = command(f"train --env CartPole-v1 {flags}")
     assert (code, remedy in error) == (2, True), error
+
+
+@pytest.mark.parametrize(
+    ("settings", "train_freq"),
+    [({"num_envs": 1_024}, 32 * 1_024), ({"num_envs": 3}, 513), ({"batch_size": 1_024}, 1_024)],
+)
+def test_any_agent_does_without_a_replay_and_its_rollouts_fit(settings, train_freq):
+    config = make_plan("CartPole-v1", {"agent": "rainbow", "replay": "none", **settings}).config
+    assert (config.train_freq, config.n_steps) == (train_freq, 1)
+    assert config.exploration_final_eps > 0
 
 
 def test_no_part_of_training_reads_an_agents_name():

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
+from dqv.networks.actions import ILLEGAL
 from dqv.policy.acting import Decision
 
 _HEIGHT, _CAPTION, _KEY, _MARGIN = 420, 28, 40, 12
@@ -13,7 +14,6 @@ _STUB = 6  # the shortest bar
 _MOST_BARS = 18
 _BACKGROUND, _TEXT = "#16181d", "#e8e8e8"
 _BAR, _CHOSEN, _VALUE = "#5b6b85", "#58b0ff", "#ffc857"
-_ILLEGAL = float(np.finfo(np.float32).min)
 
 
 def enlarged(picture: np.ndarray) -> Image.Image:
@@ -40,7 +40,7 @@ class _Row(NamedTuple):
 
     @property
     def is_legal(self) -> bool:
-        return self.value > _ILLEGAL
+        return self.value > float(ILLEGAL)
 
 
 class Painter:
@@ -96,7 +96,7 @@ class Painter:
         q, v = np.asarray(decision.values.q[0]), decision.values.v
         rows = [] if v is None else [_Row("V", float(v[0]), [], _VALUE)]
         for action in sorted(np.argsort(-q, kind="stable")[:_MOST_BARS].tolist()):
-            colour = _CHOSEN if action == decision.action[0] else _BAR
+            colour = _CHOSEN if action in decision.chosen_rows[0] else _BAR
             quantiles = [] if decision.quantiles is None else decision.quantiles[0, action].tolist()
             rows.append(_Row(f"Q {self.names[action]}", float(q[action]), quantiles, colour))
         return rows

@@ -18,7 +18,7 @@ from dqv.envs.source import CompiledEnv, HostEnv
 from dqv.networks import Model
 from dqv.policy import memory
 from dqv.policy.acting import Decision, act
-from dqv.policy.exploration import Exploration
+from dqv.policy.exploration import Exploration, draws_per_step
 from dqv.settings import Config
 
 LEVELS = 0.05, 0.25, 0.5, 0.75, 0.95  # of the quantiles that are checked and drawn
@@ -157,11 +157,12 @@ def _decide(
 ) -> Decision:
     width = len(stack[0])
     keys = _keys(counters, width, Purpose.EXPLORATION)
-    draws = jax.vmap(lambda key: jax.random.uniform(key, (2,)))(keys)
+    draws = jax.vmap(lambda key: jax.random.uniform(key, (draws_per_step(model.actions),)))(keys)
     begins = jnp.zeros(width, bool)  # the stack starts empty, and only the first episode counts
     decision = act(model, stack, observation, begins, Exploration(epsilon, draws))
     if model.representation.is_distribution:
-        decision = decision._replace(quantiles=model.quantiles(decision.stack, jnp.array(LEVELS)))
+        quantiles = model.quantiles(decision.stack, jnp.array(LEVELS), observation.mask)
+        decision = decision._replace(quantiles=quantiles)
     # Each array that a call returns costs time.
     return decision._replace(values=decision.values._replace(advantage=None), is_greedy=None)
 
@@ -174,7 +175,7 @@ def _decide_flat(structure: Any, epsilon: float, leaves: list[Array], *arguments
 def trace_row(decision: Decision, timestep: TimeStep) -> Trace:
     max_q, v, quantiles = decision.values.q.max(axis=1), decision.values.v_or_max_q, None
     if decision.quantiles is not None:
-        quantiles = decision.quantiles[np.arange(len(v)), decision.action]
+        quantiles = decision.quantiles[np.arange(len(v)), decision.chosen_rows[:, 0]]
     return Trace(max_q, v, timestep.reward, timestep.terminal, timestep.last, quantiles)
 
 

@@ -77,7 +77,7 @@ def _frames(
     returns: list[float],
 ) -> Generator[Image.Image, None, None]:
     env, picture = source.open_for_filming(config)
-    painter = Painter(source.action_names)
+    painter = Painter(source.action_names(config))
     with contextlib.closing(env):
         for episode in range(episodes):
             returns.append(0.0)

@@ -44,7 +44,7 @@ def _environments(in_full: bool) -> list[str]:
     groups = {
         "compiled": ", ".join([*CLASSIC, *GAMES, "gymnax:<id>"]),
         "atari": atari + (", ".join(games) if in_full else f"{len(games)} games"),
-        "gymnasium": "any id or module:id with Discrete actions"
+        "gymnasium": "any id or module:id with discrete actions"
         + (f". Registered: {', '.join(others)}" if in_full else "; see `dqv list environments`"),
     }
     return [

@@ -61,7 +61,7 @@ def compiler_options(update_size: int) -> dict[str, str | int]:
         return {}
     return {
         "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
-        "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",  # buffers stay in the cache
+        "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",  # buffers stay in cache
         "xla_cpu_prefer_vector_width": 512,
         "xla_cpu_multi_thread_eigen": machine.usable_cores() > 2,  # two gain less than they lose
     }

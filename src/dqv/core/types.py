@@ -30,9 +30,14 @@ class Layout:
     """The shapes that an environment's spaces give to replay and networks."""
 
     parts: tuple[Part, ...]
-    num_actions: int
+    num_actions: int  # the length of a mask: for several dimensions, the sum of their choices
     masked: bool = False
     has_remainder: bool = False  # whether the last part has more digits than float32 holds
+    action_dimensions: tuple[int, ...] = ()  # the choices in each; none for a Discrete
+
+    @property
+    def action_shape(self) -> tuple[int, ...]:
+        return (len(self.action_dimensions),) if self.action_dimensions else ()
 
     @property
     def arrays(self) -> tuple[Part, ...]:

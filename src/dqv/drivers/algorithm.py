@@ -21,6 +21,7 @@ from dqv.learning.learner import Learner, LearnerState
 from dqv.learning.optimizer import Rates
 from dqv.learning.rule_check import check_rule
 from dqv.networks import Model
+from dqv.networks.actions import build_actions
 from dqv.networks.resolution import seen_layout, shrunk
 from dqv.policy import acting, exploration, memory
 from dqv.settings import Config
@@ -60,8 +61,9 @@ class Algorithm:
         self.config, self.layout = config, layout
         self._seen = seen_layout(layout, config)
         self.experience = make_experience(self._seen, config)
+        self.rule_choices = build_actions(layout, config).rule_choices
         rule_alone = functools.partial(rule, **self.experience.example_extras)
-        self.learns_v = check_rule(rule_alone, config, layout.num_actions)
+        self.learns_v = check_rule(rule_alone, config, self.rule_choices)
         self.learner = Learner(config, rule, self.learns_v)
 
     def update_size(self, model: Model) -> int:
@@ -87,7 +89,7 @@ class Algorithm:
         begins: Array,
         step: Array,
     ) -> Actor:
-        explore = exploration.in_training(self.config, seed, step)
+        explore = exploration.in_training(self.config, model.actions, seed, step)
         decision = acting.act(model, stack, observation, begins, explore)
         # What untrained weights prefer is as good as random.
         has_learned = self._last_round(step - self.config.num_envs) > self._last_round(0)
@@ -107,7 +109,7 @@ class Algorithm:
             idle=~no,
             observation=observation,
         )
-        no_choice = self.choice(no.astype(jnp.int32), no)
+        no_choice = self.choice(jnp.zeros((len(no), *self.layout.action_shape), jnp.int32), no)
         experience = self.experience.add(state.experience, no_choice, self._for_learning(reset))
         return state._replace(experience=experience, tally=state.tally.restarted())
 

@@ -97,7 +97,8 @@ class HostDriver(Driver):
     def _act(self, stack: Any, observation: Observation, begins: np.ndarray) -> Actor:
         sight = self._programs.sight.pack_on_host((observation, begins, self.step))
         pushed, choice_rows = self._programs.act(self._packed_state, stack, sight)
-        choice = Choice(*np.asarray(choice_rows))  # a row for each of its fields
+        rows, shape = np.asarray(choice_rows), self.algorithm.layout.action_shape
+        choice = Choice(rows[: shape[0]].T, *rows[shape[0] :]) if shape else Choice(*rows)
         return Actor(stack if pushed is None else pushed, choice)
 
     def _work_off_queue(self) -> None:
@@ -130,8 +131,9 @@ class _Programs:
             idle=flags,
             observation=frame,
         )
+        actions = batch("int32", *layout.action_shape)
         self.sight = Packing((frame, flags, step))
-        self.entry = Packing(_Entry(step, algorithm.choice(batch("int32"), flags), timestep))
+        self.entry = Packing(_Entry(step, algorithm.choice(actions, flags), timestep))
         self.state = Packing(jax.eval_shape(algorithm.initial_state, start))
 
         options = device.compiler_options(algorithm.update_size(start.model))
@@ -149,7 +151,8 @@ class _Programs:
         model = lax.optimization_barrier(state.learner.model)  # or unpacking slows products down
         actor = algorithm.act(model, state.seed, stack, *self.sight.unpack(sight))
         stack = actor.stack if algorithm.config.frame_stack > 1 else None
-        return stack, jnp.stack(jax.tree.leaves(actor.choice))
+        # A row for each of the action's dimensions, and for each other field
+        return stack, jnp.vstack([x.T for x in jax.tree.leaves(actor.choice)])
 
     def _store_and_learn(self, packed: Packed, queue: Packed) -> Packed:
         algorithm = self._algorithm

@@ -74,8 +74,7 @@ class AtariSource(Source):
     def family(self) -> str:
         return "atari"
 
-    @property
-    def action_names(self) -> list[str]:
+    def action_names(self, config: Config) -> list[str]:
         return [action.name.lower() for action in self._actions]
 
     def open(self, config: Config) -> HostEnv:

@@ -94,7 +94,8 @@ def checked_mask(mask: Any, shapes: Sequence[tuple[int, ...]], name: str) -> np.
         array = np.asarray(None)
     if array.shape not in shapes:
         raise ContractError(
-            f"{name} must have one entry for each action, in the shape "
+            f"{name} must have one entry for each action, or each choice of each dimension, in "
+            "the shape "
             f"{' or '.join(map(str, shapes))}, but is {reprlib.repr(mask)}."
         )
     if array.dtype != bool and not ((array == 0) | (array == 1)).all():

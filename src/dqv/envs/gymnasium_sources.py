@@ -194,8 +194,8 @@ def _spaces_of(env: gymnasium.Env | VectorEnv) -> Spaces:
     plain = Spaces(observation_space, action_space)
     if plain.mask_leaf is None and any(leaf.path == (MASK,) for leaf in plain.leaves):
         raise ContractError(
-            f'observation["{MASK}"] must have one entry for each of the {plain.action.n} actions. '
-            "If it is no mask, give it another name."
+            f'observation["{MASK}"] must have one entry for each of the '
+            f"{plain.actions.choices} choices. If it is no mask, give it another name."
         )
     try:
         observation, info = contract.checked_reset(env.reset, seed=0)

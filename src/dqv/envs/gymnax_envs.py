@@ -46,7 +46,7 @@ class GymnaxSource(Source):
 
     def step(self, states: Any, actions: Array, keys: Array) -> tuple[Any, TimeStep]:
         step = jax.vmap(self._env.step, (0, 0, 0, None))
-        actions += int(self.spaces.action.start)
+        actions = self.spaces.actions.values(actions)
         raw, states, reward, terminated, truncated, info = step(keys, states, actions, self._params)
         reward, terminal = reward.astype(jnp.float32).reshape(-1), terminated.astype(bool)
         outcome, observation = self._values(info["final_observation"]), self._values(raw)
@@ -90,7 +90,8 @@ class GymnaxSource(Source):
         def first_step() -> Any:
             key = jax.random.key(0)
             state = self._env.reset(key, self._params)[1]
-            return self._env.step(key, state, jnp.int32(0), self._params)
+            indices = jnp.zeros((1, *self.spaces.layout.action_shape), jnp.int32)
+            return self._env.step(key, state, self.spaces.actions.values(indices)[0], self._params)
 
         result = jax.eval_shape(first_step)
         if len(result) != 6 or "final_observation" not in result[-1]:

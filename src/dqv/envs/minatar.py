@@ -46,8 +46,7 @@ class MinAtarSource(Source, CompiledEnv):
     def family(self) -> str:
         return "minatar"
 
-    @property
-    def action_names(self) -> list[str]:
+    def action_names(self, config: Config) -> list[str]:
         return [_ACTIONS[action] for action in self._game.minimal_action_set.tolist()]
 
     def reset(self, keys: Array) -> tuple[Any, Observation]:

@@ -22,7 +22,7 @@ class SerialEnvs:
         return self._reset({index: seed + index for index in range(self.num_envs)})
 
     def send(self, actions: np.ndarray) -> None:
-        self._actions = self.spaces.action_values(actions)
+        self._actions = self.spaces.actions.values(actions)
 
     def receive(self) -> TimeStep:
         results = [

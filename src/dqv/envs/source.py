@@ -61,10 +61,9 @@ class Source(abc.ABC):
         """Which tuned settings suit it."""
         return "image" if any(part.image_axes for part in self.spaces.layout.parts) else "vector"
 
-    @property
-    def action_names(self) -> list[str]:
-        first = int(self.spaces.action.start)
-        return [f"action {first + index}" for index in range(self.spaces.layout.num_actions)]
+    def action_names(self, config: Config) -> list[str]:
+        """One for each Q value."""
+        return self.spaces.actions.names(config.branch_actions)
 
     def open(self, config: Config) -> HostEnv:
         """The environments to train on."""

@@ -1,6 +1,5 @@
 """From Gymnasium's spaces to arrays: images stay images, and all else joins one vector."""
 
-import functools
 import itertools
 from collections.abc import Sequence
 from typing import Any
@@ -10,6 +9,7 @@ from gymnasium import spaces
 
 from dqv.core.errors import ContractError, UsageError
 from dqv.core.types import HostOrDevice, Layout, Observation, Part
+from dqv.envs.actions import ActionSpace
 from dqv.envs.leaves import Leaf, check_structure, leaves_of
 
 MASK = "action_mask"
@@ -25,9 +25,8 @@ class Spaces:
     """
 
     def __init__(self, observation: spaces.Space, action: spaces.Space, masked: bool = False):  # noqa: ANN204
-        if not isinstance(action, spaces.Discrete):
-            raise _not_discrete(action)
-        self.observation, self.action = observation, action
+        self.observation, self.action, self.actions = observation, action, ActionSpace(action)
+        choices, dimensions = self.actions.choices, self.actions.dimensions
         leaves = list(leaves_of(observation))
         if not leaves:
             raise UsageError(
@@ -36,14 +35,16 @@ class Spaces:
         images = [leaf for leaf in leaves if _image_axes(leaf.space)]
         self._others = [leaf for leaf in leaves if leaf not in images]
         self.leaves = images + self._others
-        masks = [x for x in self.leaves if x.path == (MASK,) and x.shape[-1:] == (action.n,)]
+        masks = [x for x in self.leaves if x.path == (MASK,) and x.shape[-1:] == (choices,)]
         self.mask_leaf = masks[0] if masks else None
 
         parts = [Part(leaf.shape, leaf.dtype, _image_axes(leaf.space)) for leaf in images]
         if self._others:
             parts.append(_joined_part(self._others))
         has_remainder = any(leaf.is_wide for leaf in self._others)
-        self.layout = Layout(tuple(parts), int(action.n), masked or bool(masks), has_remainder)
+        self.layout = Layout(
+            tuple(parts), choices, masked or bool(masks), has_remainder, dimensions
+        )
         is_one_box = len(leaves) == 1 and isinstance(leaves[0].space, spaces.Box)
         keeps_its_shape = parts[0].shape == leaves[0].shape
         self._is_one_plain_array = is_one_box and keeps_its_shape and not has_remainder
@@ -83,16 +84,7 @@ class Spaces:
             rows = values[self.leaves.index(self.mask_leaf)].reshape(-1, self.mask_leaf.size)
             own = rows[:, -self.layout.num_actions :] != 0  # of a stack of masks, the newest
             mask = own if mask is None else own & mask
-        return Observation(parts, None if mask is None else legal_actions(mask))
-
-    def action_values(self, indices: np.ndarray) -> np.ndarray:
-        """The environment's own actions, which need not start at 0."""
-        return self._action_values[indices]
-
-    @functools.cached_property
-    def _action_values(self) -> np.ndarray:
-        first = self.action.start
-        return np.arange(first, first + self.action.n, dtype=self.action.dtype)
+        return Observation(parts, None if mask is None else self.actions.legal(mask, xp))
 
     def check_matches(self, other: "Spaces", name: str) -> None:
         """Refuse an environment whose observations or actions mean something else."""
@@ -122,28 +114,7 @@ class Spaces:
             leaf.path: leaf.shape if isinstance(leaf.space, spaces.Box) else leaf.space
             for leaf in self.leaves
         }
-        return leaves, self.layout.parts, self.action.n, self.action.start
-
-
-def legal_actions(masks: HostOrDevice) -> HostOrDevice:
-    """A mask that allows nothing, as at an episode's end, stands for one that allows all."""
-    return masks | ~masks.any(axis=-1, keepdims=True)
-
-
-def _not_discrete(action: spaces.Space) -> UsageError:
-    kind = str(action)
-    remedy = "Wrap it in a gymnasium.ActionWrapper that numbers its actions."
-    if isinstance(action, spaces.Box) and np.issubdtype(action.dtype, np.floating):
-        kind = f"continuous: {action}"
-        remedy = "Wrap it in gymnasium.wrappers.DiscretizeAction."
-    elif isinstance(action, spaces.MultiDiscrete | spaces.MultiBinary):
-        remedy = (
-            "Wrap it in a gymnasium.ActionWrapper that has one action for each combination, and "
-            "turns it back with numpy.unravel_index."
-        )
-    return UsageError(
-        f"this environment's actions are {kind}. dqv needs Discrete actions. {remedy}"
-    )
+        return leaves, self.layout.parts, self.actions.signature
 
 
 def _image_axes(space: spaces.Space) -> tuple[int, int] | None:

@@ -32,7 +32,7 @@ class VectorEnvs:
         return self._observation(*contract.checked_reset(self.vector.reset, seed=seed))
 
     def send(self, actions: np.ndarray) -> None:
-        self._actions = self.spaces.action_values(actions)
+        self._actions = self.spaces.actions.values(actions)
         if isinstance(self.vector, AsyncVectorEnv):
             self.vector.step_async(self._actions)
 

@@ -129,11 +129,11 @@ def _work(pipe: Connection) -> None:
             pipe.send(_carry_out(envs, *pipe.recv()))
 
 
-def _carry_out(envs: SerialEnvs, command: str, number: int) -> Any:
+def _carry_out(envs: SerialEnvs, command: str, argument: Any) -> Any:
     try:
         if command == "reset":
-            return envs.reset(number)
-        envs.send(np.array([number]))
+            return envs.reset(argument)
+        envs.send(np.array([argument]))
         return envs.receive()
     except Exception as error:
         return _portable(error)

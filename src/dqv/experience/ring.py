@@ -59,7 +59,7 @@ class Ring:
         records = Record(
             frame=zeros("int32"),
             age=zeros("int32"),
-            action=zeros("int32"),
+            action=zeros("int32", *self.layout.action_shape),
             reward=zeros("float32"),
             terminal=zeros("bool"),
             is_greedy=zeros("bool") if self.keeps_greedy else None,

@@ -30,7 +30,7 @@ class Rollouts(Experience):
 
     def __init__(self, layout: Layout, config: Config) -> None:
         self.config = config
-        self.length = math.ceil(config.train_freq / config.num_envs)
+        self.length = config.rollout_length
         # Any step may be truncated, and then takes a second frame.
         capacity = MOST_LOST * self.length
         self.ring = Ring(layout, config.num_envs, capacity, config.frame_stack, config.watkins_cut)

@@ -11,13 +11,11 @@ from jax.scipy.special import erf, xlogy
 
 from dqv.core.types import Array, ArrayOrNone, HostOrDevice
 from dqv.networks.kernels.summation import sum_over
-from dqv.networks.values import Bins
+from dqv.networks.values import BLUR, BLUR_REACH, Bins
 from dqv.settings import Config
 
 ERROR_LOSSES = {"huber": optax.huber_loss, "squared": optax.l2_loss}
 
-_BLUR = 0.75  # the standard deviation of a histogram's Gaussian, in bins
-_BLUR_REACH = 3  # standard deviations
 _NOTABLE = 0.25  # of an even share of probability; less need not lie within the range
 _ROUNDING = 1e-4  # of the range
 
@@ -49,17 +47,20 @@ def categorical(prediction: Prediction, target: Target, config: Config) -> Fit:
     """C51 (Bellemare et al. 2017). Priorities are KL divergences, as in Rainbow."""
     bins: Bins = prediction.representation
     discount = target.spread.sum(axis=1, keepdims=True)
-    bootstraps = jnp.abs(discount) > 1e-12
-    probabilities = jnp.where(bootstraps, target.spread / discount, 1 / bins.count)
+    # A rule that subtracts an estimate can leave less than nothing in a bin. The mean stays exact.
+    masses = jnp.maximum(target.spread, 0)
+    total = masses.sum(axis=1, keepdims=True)
+    probabilities = jnp.where(total > 1e-12, masses / total, 1 / bins.count)
     next_mean = (probabilities * bins.centres).sum(axis=1, keepdims=True)
     points = target.mean[:, None] + discount * (bins.centres - next_mean)
 
     labels = projected(points, probabilities, bins)
     losses = optax.softmax_cross_entropy(prediction.outputs, labels)
-    divergences = losses + xlogy(labels, jnp.abs(labels)).sum(axis=1)
+    divergences = losses + xlogy(labels, labels).sum(axis=1)
 
     notable = jnp.where(probabilities > _NOTABLE / bins.count, points, 0)
-    outside = jnp.where(_is_outside(points, bins), probabilities, 0).sum(axis=1)
+    is_outside = _is_outside(points, bins, _ROUNDING * (bins.high - bins.low))
+    outside = jnp.where(is_outside, probabilities, 0).sum(axis=1)
     return Fit(losses, divergences, _extremes(notable), jnp.mean(outside > 0.5))
 
 
@@ -76,14 +77,15 @@ def projected(points: Array, probabilities: Array, bins: Bins) -> Array:
 def histogram(prediction: Prediction, target: Target, config: Config) -> Fit:
     """HL-Gauss (Farebrother et al. 2024). The end bins take the Gaussian's tails."""
     bins: Bins = prediction.representation
-    sigma = _BLUR * bins.spacing
+    sigma = BLUR * bins.spacing
     inner_edges = bins.centres[1:] - bins.spacing / 2
     below_edge = (1 + erf((inner_edges - target.mean[:, None]) / (sigma * 2**0.5))) / 2
     labels = jnp.diff(below_edge, axis=1, prepend=0.0, append=1.0)
     losses = optax.softmax_cross_entropy(prediction.outputs, labels)
-    reach = _extremes(target.mean) + _BLUR_REACH * sigma * jnp.array([-1.0, 1.0])
-    # The tails pull a mean in before it gets to the edge, so one in an end bin is clipped too.
-    clipped = (labels[:, 0] > 0.5) | (labels[:, -1] > 0.5)
+    margin = BLUR_REACH * bins.spacing
+    reach = _extremes(target.mean) + margin * jnp.array([-1.0, 1.0])
+    # The end bins would hold a mean back before it left them, so half of the margin counts as out.
+    clipped = _is_outside(target.mean, bins, -margin / 2)
     return Fit(losses, target.mean - bins.mean(prediction.outputs), reach, jnp.mean(clipped))
 
 
@@ -105,8 +107,7 @@ def quantile(prediction: Prediction, target: Target, config: Config) -> Fit:
     return Fit(losses, losses / len(levels))
 
 
-def _is_outside(points: Array, bins: Bins) -> Array:
-    slack = _ROUNDING * (bins.high - bins.low)
+def _is_outside(points: Array, bins: Bins, slack: Array) -> Array:
     return (points < bins.low - slack) | (points > bins.high + slack)
 
 

@@ -46,7 +46,7 @@ class Learner:
         optimizer_state = make_optimizer(self.config, rates, 0).init(model.network)
         statistics = Statistics.empty(model.scaling)
         follows_targets = self.config.has_bins and not self.config.fixes_range
-        reach = jnp.array([-0.5, 0.5], jnp.float32) if follows_targets else None
+        reach = value_range.reach_of(model.representation) if follows_targets else None
         return LearnerState(model, model.network, optimizer_state, rates, statistics, reach)
 
     def observe(self, state: LearnerState, timestep: TimeStep) -> LearnerState:

@@ -23,7 +23,6 @@ from dqv.networks.layouts import Network
 from dqv.networks.levels import at_levels
 from dqv.networks.noise import with_noise
 from dqv.networks.values import Representation
-from dqv.policy.acting import legal_only
 from dqv.settings import Config
 
 
@@ -46,10 +45,12 @@ class Outputs(NamedTuple):
     frozen_tm1: Values
     frozen_t: Values
 
-    def estimates(self, representation: Representation, batch: Batch) -> tuple[Estimates, ...]:
-        masks = (batch.s_tm1.mask, batch.s_t.mask) * 2
-        means = map(legal_only, map(representation.means, self), masks)
-        return _paired(*means)
+    def estimates(self, model: Model, batch: Batch) -> tuple[Estimates, ...]:
+        def legal_means(outputs: Values, mask: Array | None) -> Values:
+            means = model.representation.means(outputs)
+            return means._replace(q=model.actions.legal_only(means.q, mask))
+
+        return _paired(*map(legal_means, self, (batch.s_tm1.mask, batch.s_t.mask) * 2))
 
     def spreads(self, representation: Representation) -> tuple[Estimates, ...]:
         """Like the estimates, with one more axis. An advantage enters by its mean alone."""
@@ -80,9 +81,7 @@ class Loss:
         outputs = Outputs(
             fitted(inputs_tm1), choosing(inputs_t), frozen(inputs_tm1), frozen(inputs_t)
         )
-        q_target, v_target, penalty = self._targets(
-            outputs, representation, batch, sequences.extras
-        )
+        q_target, v_target, penalty = self._targets(outputs, model, batch, sequences.extras)
         if sequences.targets is not None:
             q_target = Target(sequences.targets.q, None)
             v_target = Target(sequences.targets.v, None)
@@ -91,7 +90,7 @@ class Loss:
             prediction = Prediction(outputs, representation, levels)
             return FITS[self.config.values](prediction, lax.stop_gradient(target), self.config)
 
-        taken = _of_action(outputs.online_tm1.q, batch.transition.a_tm1)
+        taken = model.actions.of_action(outputs.online_tm1.q, batch.transition.a_tm1)
         q_fit = fit(taken, q_target)
         td_loss, value_loss = jnp.mean(sequences.weights * q_fit.losses), jnp.float32(0)
         reach = q_fit.reach
@@ -109,22 +108,24 @@ class Loss:
     def rule_on(self, model: Model, batch: Batch) -> Callable[..., Targets]:
         """The rule as a function of transitions alone, with `model` as both of its networks."""
         tm1, t = (model.network(model.inputs(s.parts)) for s in (batch.s_tm1, batch.s_t))
-        estimates = Outputs(tm1, t, tm1, t).estimates(model.representation, batch)
-        return lambda transition: jax.vmap(self.rule)(transition, *estimates)
+        estimates = Outputs(tm1, t, tm1, t).estimates(model, batch)
+        rule = jax.vmap(model.actions.adapted(self.rule))
+        return lambda transition: rule(transition, *estimates)
 
     def _targets(
         self,
         outputs: Outputs,
-        representation: Representation,
+        model: Model,
         batch: Batch,
         extras: Mapping[str, Array],
     ) -> tuple[Target, Target, Array | float]:
         """For Q and for V, and the penalty."""
 
         def rule(online: Estimates, frozen: Estimates) -> Targets:
-            return jax.vmap(self.rule)(batch.transition, online, frozen, **extras)
+            for_one = model.actions.adapted(self.rule)
+            return jax.vmap(for_one)(batch.transition, online, frozen, **extras)
 
-        estimates = outputs.estimates(representation, batch)
+        representation, estimates = model.representation, outputs.estimates(model, batch)
         means = rule(*estimates)
         q_spread = v_spread = None
         if representation.is_distribution:
@@ -155,8 +156,3 @@ def _paired(
 ) -> tuple[Estimates, ...]:
     pairs = (online_tm1, online_t), (frozen_tm1, frozen_t)
     return tuple(Estimates(tm1.q, tm1.v, tm1.advantage, t.q, t.v) for tm1, t in pairs)
-
-
-def _of_action(q: Array, actions: Array) -> Array:
-    is_taken = jax.nn.one_hot(actions, q.shape[1], dtype=bool)
-    return jnp.where(jnp.expand_dims(is_taken, range(2, q.ndim)), q, 0).sum(axis=1)

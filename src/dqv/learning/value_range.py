@@ -31,6 +31,12 @@ def around(bins: Bins, reach: Array) -> Bins:
     return dataclasses.replace(bins, low=middle - half_width, high=middle + half_width)
 
 
+def reach_of(bins: Any) -> Array:
+    """What these bins would be put around. A loaded model's must not be taken for too wide."""
+    middle, half_span = (bins.low + bins.high) / 2, (bins.high - bins.low) / (2 + 4 * _MARGIN)
+    return jnp.stack([middle - half_span, middle + half_span])
+
+
 def moved(network: Network, old: Bins, new: Bins) -> Network:
     """The network whose distributions over `new` are about those that it had over `old`."""
     centres = new.centres

@@ -10,6 +10,7 @@ import numpy as np
 from dqv.core import device
 from dqv.core.randomness import Purpose, host_generator
 from dqv.core.types import Array, Layout, Values
+from dqv.networks.actions import Listed, build_actions
 from dqv.networks.layouts import Network, build_network
 from dqv.networks.levels import at_levels
 from dqv.networks.resolution import seen_layout, shrunk
@@ -23,6 +24,7 @@ class Model(eqx.Module):
     network: Network
     scaling: Scaling
     representation: Representation
+    actions: Listed = eqx.field(static=True)
     precision: str = eqx.field(static=True)
 
     def __call__(self, parts: tuple[Array, ...]) -> Values:
@@ -31,10 +33,12 @@ class Model(eqx.Module):
             values = self.representation.means(self.network(self.inputs(parts)))
         return jax.tree.map(lambda x: x * self.scaling.value_unit, values)
 
-    def quantiles(self, parts: tuple[Array, ...], levels: Any) -> Array:
+    def quantiles(self, parts: tuple[Array, ...], levels: Any, mask: Array | None = None) -> Array:
         """Of each action's return, in the shape (batch, actions, levels). Levels must rise."""
         with device.arithmetic(self.precision):
             outputs = at_levels(self.network, levels)(self.inputs(parts)).q
+        greedy = self.actions.greedy(self.actions.legal_only(self(parts).q, mask))
+        outputs = self.actions.whole_values(outputs, greedy)
         return self.representation.quantiles(outputs, levels) * self.scaling.value_unit
 
     def inputs(self, parts: tuple[Array, ...]) -> tuple[Array, ...]:
@@ -69,5 +73,8 @@ class _Zeros:
 def _built(layout: Layout, config: Config, custom_torso: Any, rng: Any) -> Model:
     layout, representation = seen_layout(layout, config), build_representation(config)
     new_torso = functools.partial(build_torso, layout, config, custom_torso, rng)
-    network = build_network(config, layout.num_actions, representation, new_torso, rng)
-    return Model(network, Scaling.unmeasured(layout, config), representation, config.precision)
+    actions = build_actions(layout, config)
+    network = build_network(config, actions.count, representation, new_torso, rng)
+    return Model(
+        network, Scaling.unmeasured(layout, config), representation, actions, config.precision
+    )

@@ -12,6 +12,9 @@ from dqv.core.types import Array, HostOrDevice, Values
 from dqv.networks.levels import midpoints
 from dqv.settings import Config
 
+BLUR = 0.75  # the standard deviation of a histogram's Gaussian, in bins
+BLUR_REACH = 3 * BLUR
+
 
 class Representation(eqx.Module):
     @property
@@ -149,7 +152,11 @@ class ImplicitQuantiles(Quantiles):
 
 
 def build_representation(config: Config) -> Representation:
-    low, high = map(np.float32, (config.v_min, config.v_max) if config.fixes_range else (-1, 1))
+    low, high = (config.v_min, config.v_max) if config.fixes_range else (-1, 1)
+    if config.fixes_range and config.values == "histogram":  # room for the Gaussian of either end
+        margin = BLUR_REACH * (high - low) / (config.n_atoms - 1 - 2 * BLUR_REACH)
+        low, high = low - margin, high + margin
+    low, high = np.float32(low), np.float32(high)
     return {
         "scalar": Scalar(),
         "categorical": Bins(low, high, config.n_atoms, blurs_the_mean=False),

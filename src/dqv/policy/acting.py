@@ -2,8 +2,6 @@
 
 from typing import NamedTuple
 
-import jax.numpy as jnp
-
 from dqv.core.types import Array, HostOrDevice, Observation, Values
 from dqv.networks import Model
 from dqv.networks.noise import with_noise
@@ -16,7 +14,12 @@ class Decision(NamedTuple):
     values: Values  # with the lowest float as the Q of an illegal action
     action: HostOrDevice
     is_greedy: HostOrDevice
+    rows: HostOrDevice  # of Q that an action with dimensions stands for; None for others
     quantiles: HostOrDevice = None  # of each action's return, for those who study a policy
+
+    @property
+    def chosen_rows(self) -> HostOrDevice:
+        return self.action[:, None] if self.rows is None else self.rows
 
 
 def act(
@@ -33,17 +36,16 @@ def act(
 def decide(
     model: Model, stack: Stack, mask: Array | None, exploration: Exploration | None
 ) -> Decision:
-    if exploration is not None and exploration.noise_key is not None:
-        model = with_noise(model, exploration.noise_key)
-    values = legal_only(model(stack), mask)
-    action = greedy = values.q.argmax(axis=1).astype(jnp.int32)
+    values, actions = model(stack), model.actions
+    q = actions.legal_only(values.q, mask)
+    action = greedy = actions.greedy(q)
     if exploration is not None:
-        action = exploration.applied_to(greedy, mask, num_actions=values.q.shape[1])
-    return Decision(stack, values, action, action == greedy)
-
-
-def legal_only(values: Values, mask: Array | None) -> Values:
-    if mask is None:
-        return values
-    # The lowest float, unlike -inf, gives no NaN when a rule weights it by zero.
-    return values._replace(q=jnp.where(mask, values.q, jnp.finfo(values.q.dtype).min))
+        if exploration.noise_key is not None:
+            noisy_q = with_noise(model, exploration.noise_key)(stack).q
+            action = actions.greedy(actions.legal_only(noisy_q, mask))
+        action = exploration.applied_to(action, mask, actions)
+    is_greedy = (action == greedy).reshape(len(action), -1).all(axis=1)
+    rows = actions.rows(action) if action.ndim > 1 else None
+    return Decision(
+        stack, values._replace(q=actions.whole_values(q, greedy)), action, is_greedy, rows
+    )

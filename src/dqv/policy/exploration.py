@@ -9,28 +9,29 @@ import numpy as np
 from dqv.core import schedules
 from dqv.core.randomness import Purpose, fast_key_for, side_key
 from dqv.core.types import Array, HostOrDevice
+from dqv.networks.actions import Listed
 from dqv.settings import Config
 
 
 class Exploration(NamedTuple):
     epsilon: HostOrDevice
-    draws: HostOrDevice  # two uniform numbers for each environment
+    draws: HostOrDevice  # uniform numbers for each environment: whether, and then which
     noise_key: Array | None = None  # for noisy layers
 
-    def applied_to(self, greedy: Array, mask: Array | None, num_actions: int) -> Array:
+    def applied_to(self, greedy: Array, mask: Array | None, actions: Listed) -> Array:
         """With the chance epsilon, a random legal action in place of the greedy one."""
-        whether, which = self.draws.T
-        if mask is None:
-            random = (which * num_actions).astype(jnp.int32)
-        else:
-            legal_so_far = jnp.cumsum(mask, axis=1)
-            legal_count = legal_so_far[:, -1]
-            random = jnp.argmax(legal_so_far > (which * legal_count)[:, None], axis=1)
-        return jnp.where(whether < self.epsilon, random, greedy).astype(jnp.int32)
+        explores = jnp.expand_dims(self.draws[:, 0] < self.epsilon, range(1, greedy.ndim))
+        return jnp.where(explores, actions.random(self.draws[:, 1:], mask), greedy)
 
 
-def in_training(config: Config, seed: Array, step: Array) -> Exploration:
-    draws = held_draws(seed, step, config.num_envs, config.exploration_repeat)
+def draws_per_step(actions: Listed) -> int:
+    return 1 + actions.draws_needed
+
+
+def in_training(config: Config, actions: Listed, seed: Array, step: Array) -> Exploration:
+    draws = held_draws(
+        seed, step, config.num_envs, config.exploration_repeat, draws_per_step(actions)
+    )
     key = fast_key_for(seed, Purpose.EXPLORATION, step)
     noise_key = side_key(key, 1) if config.noisy else None
     return Exploration(epsilon(config, step), draws, noise_key)
@@ -46,7 +47,7 @@ def epsilon(config: Config, step: Array) -> Array:
     return jnp.where(step < config.learning_starts, 1.0, falling(step))
 
 
-def held_draws(seed: Array, step: Array, num_envs: int, longest: int) -> Array:
+def held_draws(seed: Array, step: Array, num_envs: int, longest: int, count: int = 2) -> Array:
     """Draws that stay the same for 1, 2, 4, ... or `longest` steps.
 
     Held actions reach places that jitter does not (Dabney et al. 2021). Time falls into spells of
@@ -63,6 +64,6 @@ def held_draws(seed: Array, step: Array, num_envs: int, longest: int) -> Array:
     duration = jnp.asarray(durations)[(spell + teams) % len(durations)]
     held_since = time - time_in_spell % duration
     keys = fast_key_for(seed, Purpose.EXPLORATION, held_since * num_envs)
-    draws_by_team = jax.vmap(lambda key: jax.random.uniform(key, (num_envs, 2)))(keys)
+    draws_by_team = jax.vmap(lambda key: jax.random.uniform(key, (num_envs, count)))(keys)
     environments = np.arange(num_envs)
     return draws_by_team[environments % len(durations), environments]

@@ -11,10 +11,10 @@ from dqv.core import device
 from dqv.core.errors import UsageError
 from dqv.core.types import Array, Observation
 from dqv.envs.contract import checked_mask
-from dqv.envs.spaces import Spaces, legal_actions
+from dqv.envs.spaces import Spaces
 from dqv.networks import Model
 from dqv.policy import acting, memory, user_input
-from dqv.policy.exploration import Exploration
+from dqv.policy.exploration import Exploration, draws_per_step
 from dqv.settings import Config
 from dqv.settings.schema import DISTRIBUTIONS
 
@@ -25,12 +25,13 @@ class Predictor:
     def __init__(self, model: Model, spaces: Spaces, config: Config) -> None:
         self._spaces, self._stack_size = spaces, config.frame_stack
         self._config, self._action = config, _acting_with(config.exploration_final_eps)
+        self._draws_per_step = draws_per_step(model.actions)
         # A flat list crosses into compiled code sooner than a tree of modules.
         self._weights, self._structure = jax.tree.flatten(device.placed(model))
 
-    def q_values(self, observation: Any) -> np.ndarray:
+    def q_values(self, observation: Any, action_masks: Any) -> np.ndarray:
         stack, is_batch = user_input.as_stacks(self._spaces, observation, self._stack_size)
-        q = self._ask(_q, [stack.parts])
+        q = self._ask(_q, [stack.parts, self._mask(stack, action_masks)])
         return q if is_batch else q[0]
 
     def state_value(self, observation: Any, action_masks: Any) -> np.ndarray:
@@ -38,7 +39,7 @@ class Predictor:
         value = self._ask(_state_value, [stack.parts, self._mask(stack, action_masks)])
         return value if is_batch else value[0, ...]
 
-    def quantiles(self, observation: Any, levels: Any) -> np.ndarray:
+    def quantiles(self, observation: Any, levels: Any, action_masks: Any) -> np.ndarray:
         if not self._config.learns_distributions:
             raise UsageError(
                 f"this agent's values are {self._config.values}, which learn only the mean of the "
@@ -47,9 +48,8 @@ class Predictor:
         levels = user_input.as_levels(levels)
         rising, places = np.unique(levels, return_inverse=True)
         stack, is_batch = user_input.as_stacks(self._spaces, observation, self._stack_size)
-        quantiles = self._ask(Model.quantiles, [stack.parts], rising)[
-            ..., places.reshape(levels.shape)
-        ]
+        batch = [stack.parts, self._mask(stack, action_masks)]
+        quantiles = self._ask(_quantiles, batch, rising)[..., places.reshape(levels.shape)]
         return quantiles if is_batch else quantiles[0]
 
     def predict(
@@ -64,10 +64,11 @@ class Predictor:
             state, is_batch = stack.parts, np.ndim(episode_start) > 0
         else:
             stack, is_batch = user_input.as_stacks(self._spaces, observation, self._stack_size)
-        draws = None if explorer is None else explorer.random((len(stack.parts[0]), 2), np.float32)
+        shape = len(stack.parts[0]), self._draws_per_step
+        draws = None if explorer is None else explorer.random(shape, np.float32)
         batch = [stack.parts, self._mask(stack, action_masks), draws]
         indices = self._ask(self._action, batch)
-        actions = self._spaces.action_values(indices)
+        actions = self._spaces.actions.values(indices)
         return (actions if is_batch else actions[0]), state
 
     def _pushed(self, observation: Any, stack: Any, episode_start: Any) -> Observation | None:
@@ -90,7 +91,7 @@ class Predictor:
         given = np.broadcast_to(
             checked_mask(action_masks, [shape, shape[1:]], "action_masks"), shape
         )
-        return legal_actions(given if stack.mask is None else given & stack.mask)
+        return self._spaces.actions.legal(given if stack.mask is None else given & stack.mask)
 
     def _ask(self, question: Callable, batch: list[Any], *more: Any) -> np.ndarray:
         """`question(model, *batch, *more)`. Every array in `batch` has a row for each stack."""
@@ -116,8 +117,13 @@ def _answer(question: Callable, structure: Any, weights: list[Array], *arguments
     return question(structure.unflatten(weights), *arguments)
 
 
-def _q(model: Model, stack: memory.Stack) -> Array:
-    return model(stack).q
+def _q(model: Model, stack: memory.Stack, mask: Array | None) -> Array:
+    q, actions = model(stack).q, model.actions
+    return actions.whole_values(q, actions.greedy(actions.legal_only(q, mask)))
+
+
+def _quantiles(model: Model, stack: memory.Stack, mask: Array | None, levels: Array) -> Array:
+    return model.quantiles(stack, levels, mask)
 
 
 def _state_value(model: Model, stack: memory.Stack, mask: Array | None) -> Array:

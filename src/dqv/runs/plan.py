@@ -159,4 +159,5 @@ def _described(source: Source, eval_source: Source | None) -> Environments:
         eval_name=eval_source.name if eval_source else "",
         time_limit=(eval_source or source).time_limit,
         fixed_num_envs=source.fixed_num_envs,
+        action_dimensions=source.spaces.layout.action_dimensions,
     )

@@ -19,6 +19,12 @@ def check_combination(config: Config) -> None:
             f"a histogram blurs each target over several bins, so {config.n_atoms} cannot hold it. "
             f"Use at least {_FEWEST_HISTOGRAM_BINS} as n_atoms, or values categorical."
         )
+    if config.branch_actions and config.has_bins:
+        raise UsageError(
+            "with branch_actions an action's value is a sum over its dimensions, and "
+            f"{config.values} values cannot be added. Use values quantile or implicit, or set "
+            "branch_actions to false."
+        )
     if config.torso_pool and config.torso != "impala":
         raise UsageError(
             f"torso_pool is for the impala torso, not {config.torso}. Set it to 0, or use that one."
@@ -36,9 +42,9 @@ def _check_rollouts(config: Config) -> None:
             f"without a replay, targets are λ-returns, so n_steps cannot be {config.n_steps}. "
             "Set it to 1 and use td_lambda, or use replay uniform."
         )
-    if config.train_freq < config.batch_size:
+    if config.train_freq < (least := max(config.batch_size, config.num_envs)):
         raise UsageError(
             f"without a replay, a round learns from the last train_freq ({config.train_freq:,}) "
-            f"steps, which cannot fill a batch of {config.batch_size:,}. Raise train_freq, or use "
-            "the preset fast or pqn-paper."
+            f"steps, which must fill a batch and hold a step of every environment. Raise "
+            f"train_freq to at least {least:,}, or leave it out."
         )

@@ -9,7 +9,7 @@ from dqv.settings.parsing import checked
 from dqv.settings.schema import Config
 
 PARTS = "replay", "values", "noisy"  # other defaults depend on these
-BASIS = "agent", "preset", "task", *PARTS, "env", "env_kwargs", "eval_env"
+BASIS = "agent", "preset", "task", *PARTS, "branch_actions", "env", "env_kwargs", "eval_env"
 
 
 @dataclass(frozen=True)

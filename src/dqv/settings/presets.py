@@ -260,7 +260,6 @@ PRESETS: dict[str, dict[str, Table]] = {
             "target_update_interval": 500 * 64,
             "buffer_size": 2**20,
             "learning_starts": 200_000,
-            "exploration_steps": 2_000_000,
             "terminal_on_life_loss": False,
             "eval_eps": 0.01,
         }
@@ -325,6 +324,7 @@ class Case(NamedTuple):
 
 
 _FAST_ROLLOUTS: Table = {"preset": "fast", "replay": "none"}
+_NOISY_REPLAY: Table = {"noisy": True, "replay": ("uniform", "proportional", "rank")}
 
 # Later ones overrule earlier ones.
 CASES: list[Case] = [
@@ -337,7 +337,6 @@ CASES: list[Case] = [
         {
             "train_freq": 512,
             "td_lambda": 0.8,
-            "n_steps": 1,
             "watkins_cut": False,
             "learning_starts": 0,
             "exploration_repeat": 1,
@@ -349,8 +348,11 @@ CASES: list[Case] = [
     ),
     Case({**_FAST_ROLLOUTS, "family": "minatar"}, {"n_epochs": 4, "batch_size": 64}),
     Case({**_FAST_ROLLOUTS, "family": "image"}, {"n_epochs": 4}),
-    Case({"noisy": True}, {"exploration_initial_eps": 0.0, "exploration_final_eps": 0.0}),
-    Case({"preset": "btr-paper"}, {"exploration_initial_eps": 1.0, "exploration_final_eps": 0.01}),
+    # Without a replay, noise alone can lose an action for good.
+    Case(_NOISY_REPLAY, {"exploration_steps": 0, "exploration_final_eps": 0.0}),
+    Case({**_NOISY_REPLAY, "preset": "fast"}, {"n_steps": 3, "watkins_cut": False}),
+    Case({"preset": "fast", "branch_actions": True}, {"exploration_repeat": 1}),
+    Case({"preset": "btr-paper"}, {"exploration_steps": 2_000_000, "exploration_final_eps": 0.01}),
 ]
 
 # What a task fixes, whatever is given. A step of policy evaluation is one minibatch.

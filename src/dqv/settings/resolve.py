@@ -3,6 +3,7 @@
 Flags and keywords beat the file, and the file beats the agent's row and the preset.
 """
 
+import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -16,7 +17,15 @@ from dqv.settings.schema import SETTINGS, Config
 
 DEFINE_AN_AGENT = "rule", "network", *PARTS
 FIXED_BY_OBJECTS = "num_envs", "async_envs", "eval_interval"
-_FOLLOW_THE_ENVIRONMENT = "num_envs", "eval_interval", "final_eval_episodes", "eval_max_steps"
+_FOLLOW_THE_ENVIRONMENT = (
+    "branch_actions",
+    "num_envs",
+    "eval_interval",
+    "final_eval_episodes",
+    "eval_max_steps",
+)
+_FEW_COMBINATIONS = 128
+_SHORTEST_ROLLOUT = 32  # steps of each environment
 
 
 @dataclass(frozen=True)
@@ -28,6 +37,7 @@ class Environments:
     eval_name: str = ""
     time_limit: int | None = None  # where it is evaluated
     fixed_num_envs: int | None = None  # where the user handed over the environments themselves
+    action_dimensions: tuple[int, ...] = ()
     differ_from_file: bool = False  # in their names or arguments
 
 
@@ -42,8 +52,11 @@ def resolve(
     chosen, inherited = ({}, {}) if file is None else _taken_from(file, given, envs)
     chosen |= {**given, "env": envs.name, "eval_env": envs.eval_name}
     fixed = inherited | chosen
-    values = named_defaults(fixed, envs.family, envs.name) | _following(envs, fixed) | fixed
+    following = _following(envs, fixed) | fixed
+    values = named_defaults(following, envs.family, envs.name) | following
     values |= presets.TASKS[values["task"]]
+    if values["replay"] == "none":
+        values |= {name: x for name, x in _for_rollouts(values).items() if name not in chosen}
     if "value_learning_rate" not in chosen:
         values["value_learning_rate"] = values["learning_rate"]
     derived = {name: value for name, value in values.items() if name not in chosen}
@@ -64,8 +77,10 @@ def named_defaults(values: Mapping[str, Any], family: str, env: str = "") -> dic
         )
     row, tuned = presets.AGENTS[agent], by_family[family]
     parts = {name: values.get(name, row[name]) for name in PARTS}
+    is_branched = values.get("branch_actions", False)
+    facts = {**parts, "preset": preset, "family": family, "branch_actions": is_branched}
     for case in presets.CASES:
-        if case.applies_to({**parts, "preset": preset, "family": family}):
+        if case.applies_to(facts):
             tuned = tuned | case.settings
     defaults = Config().to_dict() | presets.REPLAYS[parts["replay"]]
     defaults |= tuned | row if preset in presets.YIELD_TO_AGENTS else row | tuned
@@ -87,11 +102,19 @@ def _cap(preset: str, family: str, time_limit: int | None) -> dict[str, Any]:
 
 def _following(envs: Environments, fixed: Mapping[str, Any]) -> dict[str, Any]:
     values = _cap(fixed.get("preset", Config().preset), envs.family, envs.time_limit)
+    values["branch_actions"] = math.prod(envs.action_dimensions) > _FEW_COMBINATIONS
     if envs.fixed_num_envs:
         values["num_envs"] = envs.fixed_num_envs
         if not envs.eval_name:  # copying a live object is for the user to ask for
             values |= {"eval_interval": 0, "final_eval_episodes": 0}
     return values
+
+
+def _for_rollouts(values: Mapping[str, Any]) -> dict[str, Any]:
+    """A rollout must be long enough for λ to matter, and must fill a batch."""
+    size = max(values["train_freq"], values["batch_size"])
+    length = max(math.ceil(size / values["num_envs"]), _SHORTEST_ROLLOUT)
+    return {"n_steps": 1, "train_freq": length * values["num_envs"]}
 
 
 def _taken_from(
@@ -122,7 +145,9 @@ def _taken_from(
             name: file.values[name] for name in ("agent", "preset", "task") if name in file.values
         }
         before = named_defaults(basis, file.origin.family)
-        after = named_defaults({**named, **chosen, **given}, envs.family, envs.name)
+        after = named_defaults(
+            _following(envs, named) | named | chosen | dict(given), envs.family, envs.name
+        )
         stale |= {name for name in SETTINGS if before[name] != after[name]}
         if envs.differ_from_file:
             stale.update(_FOLLOW_THE_ENVIRONMENT)

@@ -58,6 +58,9 @@ class Config:
     hidden_sizes: tuple[int, ...] = _setting((64, 64), "widths of the hidden layers", 1, 16_384)
     layer_norm: bool = _setting(False, "normalise each hidden layer")
     conv_layer_norm: bool = _setting(False, "normalise the channels of each convolution")
+    branch_actions: bool = _setting(
+        False, "value each dimension of an action apart; by default, above 128 combinations"
+    )
     aggregation: str = _setting(
         "mean", "how a dueling network joins V and A", choices=("naive", "max", "mean")
     )
@@ -167,9 +170,14 @@ class Config:
         return self.replay == "none"
 
     @property
+    def rollout_length(self) -> int:
+        """Steps of each environment."""
+        return math.ceil(self.train_freq / self.num_envs)
+
+    @property
     def updates_per_round(self) -> int:
         if self.uses_rollouts:
-            return self.n_epochs * math.ceil(self.train_freq / self.batch_size)
+            return self.n_epochs * math.ceil(self.rollout_length * self.num_envs / self.batch_size)
         return self.gradient_steps
 
     def to_dict(self) -> dict[str, Any]:

@@ -55,7 +55,7 @@ def _record(plan: Plan) -> dict[str, Any]:
         for module in _modules_behind(env):
             _add_module(module, modules)
     is_built_in = plan.rule in RULES.values()
-    targets = [] if is_built_in else _targets(plan.rule, plan.source.spaces.layout.num_actions)
+    targets = [] if is_built_in else _targets(plan.rule, plan.algorithm.rule_choices)
     return {"modules": modules, "targets": targets}
 
 
