@@ -12,16 +12,15 @@ from dqv.analysis.evaluation import Evaluation, evaluate, evaluation_config
 from dqv.core.errors import UsageError
 from dqv.envs.source import Source
 from dqv.policy.predictor import Predictor
-from dqv.runs.checkpoint import resume_steps
-from dqv.runs.folder import SeedFolder, check_is_free, new_run, seed_folders
+from dqv.runs.folder import check_is_free, new_run
 from dqv.runs.footprint import seeds_that_fit
 from dqv.runs.group import Member
 from dqv.runs.logbook import Callback
-from dqv.runs.model_file import Trained, load_model, save_model
+from dqv.runs.model_file import Trained, save_model
 from dqv.runs.plan import Plan, make_plan
 from dqv.runs.playing import evaluation_source
 from dqv.runs.recorder import Recorder
-from dqv.runs.saved import plan_to_learn_on, saved_plan
+from dqv.runs.saved import loaded, only_seed, plan_to_learn_on, saved_plan, steps_to_resume
 from dqv.runs.session import Session, attended
 from dqv.settings import Config
 from dqv.settings.parsing import checked
@@ -66,16 +65,25 @@ class Agent:
 
     @classmethod
     def load(
-        cls, path: str | Path, env: Any = None, *, rule: Any = None, torso: Any = None
+        cls,
+        path: str | Path,
+        env: Any = None,
+        *,
+        eval_env: Any = None,
+        rule: Any = None,
+        torso: Any = None,
+        **settings: Any,
     ) -> "Agent":
         """An agent from a model file, or from a run with one seed. It predicts without `env`.
 
-        With `env` it can learn on from these weights, with an empty replay and fresh schedules.
+        With `env` it can learn on from these weights. It then has an empty replay and fresh
+        schedules, but explores little. `settings` may change whatever does not shape the weights.
         A torso of your own must be passed again, and so must a rule if it is to learn.
         """
-        path = Path(path).expanduser()
-        trained = load_model(_only_seed(path).model_file if path.is_dir() else path, torso)
-        plan = None if env is None else plan_to_learn_on(trained, env, rule, torso)
+        trained = loaded(Path(path).expanduser(), torso, settings)
+        plan = None
+        if env is not None:
+            plan = plan_to_learn_on(trained, settings, env, eval_env, rule, torso)
         agent = cls.__new__(cls)
         agent._set_up(trained, plan)
         return agent
@@ -89,13 +97,17 @@ class Agent:
         eval_env: Any = None,
         rule: Any = None,
         torso: Any = None,
+        **settings: Any,
     ) -> "Agent":
-        """The agent at a run's last checkpoint, replay and all. `learn` goes on in that run."""
-        folder = _only_seed(Path(run).expanduser())
-        plan = saved_plan(folder, env, eval_env, rule, torso)
-        seeds_that_fit(plan)
+        """The agent at a run's last checkpoint, replay and all. `learn` goes on in that run.
+
+        `settings` may change whatever does not shape the weights, the replay or the optimiser.
+        """
+        folder = only_seed(Path(run).expanduser())
         with folder.locked():
-            (step,) = resume_steps({plan.config.seed: folder.checkpoints})
+            (step,) = steps_to_resume([folder])
+            plan = saved_plan(folder, step or 0, settings, env, eval_env, rule, torso)
+            seeds_that_fit(plan)
             if step is None:
                 raise UsageError(f"{folder.path} has no checkpoint. Try Agent.load, or dqv.resume.")
             member = Member(plan, Recorder(folder, step))
@@ -108,7 +120,8 @@ class Agent:
     def __setattr__(self, name: str, value: Any) -> None:
         if name in SETTINGS:
             raise UsageError(
-                f"{name} is fixed once an agent is made. Make one with dqv.Agent(..., {name}=...)."
+                f"{name} is fixed once an agent is made. Give {name}=... to dqv.Agent, or to "
+                "Agent.load or Agent.resume."
             )
         super().__setattr__(name, value)
 
@@ -291,10 +304,3 @@ class Agent:
         if env is None and self._plan:
             return self._plan.evaluation_source
         return evaluation_source(self._current, env).for_evaluation_only()
-
-
-def _only_seed(run: Path) -> SeedFolder:
-    first, *others = seed_folders(run)
-    if others:
-        raise UsageError(f"{run} holds several seeds. Name one, such as {first.path}.")
-    return first

@@ -32,7 +32,10 @@ def test_a_run_cannot_be_resumed_as_another(command, flags, message):
 @pytest.mark.parametrize("again", ["toys:Counter-v0", HostCounter])
 def test_an_environment_that_is_passed_again_gets_its_saved_arguments(command, first, again):
     folder = saved_run(first, num_envs=1, env_kwargs={"poison_at": 1, "poison": "exception"})
-    assert saved_plan(folder, again, None, None, None).config == read_run_settings(folder).config
+    assert (
+        saved_plan(folder, 0, {}, again, None, None, None).config
+        == read_run_settings(folder).config
+    )
     with pytest.raises(ZeroDivisionError):
         dqv.resume("run", env=again)
 
@@ -66,7 +69,7 @@ def test_a_loaded_model_plays_with_its_saved_arguments(tmp_path):
 
 def test_a_resumed_run_evaluates_where_it_did_before(command):
     folder = saved_run("CartPole-v1", "CartPole-v0")
-    assert saved_plan(folder, None, None, None, None).eval_source.time_limit == 200
+    assert saved_plan(folder, 0, {}, None, None, None, None).eval_source.time_limit == 200
 
 
 def test_an_evaluation_environment_without_an_id_must_be_passed_again(command):

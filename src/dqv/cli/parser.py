@@ -75,22 +75,24 @@ def _train(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--config", metavar="FILE", help="a TOML file of settings")
     parser.add_argument("--seeds", nargs="+", metavar="N", help="train each of these seeds")
     parser.add_argument("--out", metavar="FOLDER", help="the run folder; by default under runs/")
+    parser.add_argument(
+        "--from", dest="start_from", metavar="RUN", help="begin with this run's or file's model"
+    )
     _add_json(parser)
-    for name, field in SETTINGS.items():
-        if name in _SECTIONS:
-            section = parser.add_argument_group(_SECTIONS[name])
-        _add_setting(section, field)
+    _add_settings(parser)
 
 
 def _resume(parser: argparse.ArgumentParser) -> None:
     """Continue a run from its checkpoints, or extend it."""
+    parser.usage = "dqv resume RUN [--total-timesteps N] [settings]"
+    parser.epilog = "Settings that shape the weights, the replay or the optimiser cannot change."
     parser.add_argument("run", help="a run folder, or one seed's")
     parser.add_argument("--total-timesteps", metavar="N", help="a new total, counted from step 0")
-    _add_setting(parser, SETTINGS["max_seconds"])
     parser.add_argument("--env", metavar="ID", help="the environment, if it must be given again")
     parser.add_argument("--eval-env", metavar="ID", help="likewise, where it evaluates")
     parser.add_argument("--rule", metavar="MODULE:FUNCTION", help="your own rule, given again")
     _add_json(parser)
+    _add_settings(parser, but=("total_timesteps", "env", "eval_env", "rule"))
 
 
 def _eval(parser: argparse.ArgumentParser) -> None:
@@ -147,6 +149,14 @@ def _add_playing(parser: argparse.ArgumentParser, episodes: int) -> None:
 
 def _add_json(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", dest="as_json", help="a JSON line per seed")
+
+
+def _add_settings(parser: argparse.ArgumentParser, but: tuple[str, ...] = ()) -> None:
+    for name, field in SETTINGS.items():
+        if name in _SECTIONS:
+            section = parser.add_argument_group(_SECTIONS[name])
+        if name not in but:
+            _add_setting(section, field)
 
 
 def _add_setting(parser: Any, field: dataclasses.Field) -> None:

@@ -44,6 +44,8 @@ def epsilon(config: Config, step: Array) -> Array:
         config.exploration_steps,
         config.learning_starts,
     )
+    if config.pretrained:
+        return jnp.asarray(falling(step))
     return jnp.where(step < config.learning_starts, 1.0, falling(step))
 
 

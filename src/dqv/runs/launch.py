@@ -8,16 +8,17 @@ from pathlib import Path
 from typing import Any
 
 from dqv.core.errors import UsageError
+from dqv.rules import RULES
 from dqv.runs import migrations
 from dqv.runs.folder import new_run, seed_folders
 from dqv.runs.footprint import seeds_that_fit
 from dqv.runs.logbook import Callback
 from dqv.runs.plan import Plan, make_plan
-from dqv.runs.saved import saved_plan
+from dqv.runs.saved import loaded, plan_to_learn_on, recorded_env, saved_plan, steps_to_resume
 from dqv.runs.seeds import Result, run_seeds
 from dqv.settings import Config
 from dqv.settings.file import SettingsFile, read_settings
-from dqv.settings.parsing import checked, checked_seeds
+from dqv.settings.parsing import checked_seeds
 
 
 def train(
@@ -25,6 +26,7 @@ def train(
     env: Any = None,
     *,
     config: str | Path | None = None,
+    start_from: str | Path | None = None,
     out: str | Path | None = None,
     seeds: Iterable[int] | None = None,
     eval_env: Any = None,
@@ -34,8 +36,9 @@ def train(
 ) -> list[Result]:
     """Train each seed into `out`, as `dqv train` does, and return a result for each.
 
-    Arguments beat the TOML file `config`. A seed that stopped on a NaN or a diverging loss has a
-    "failure" in its result.
+    Arguments beat the TOML file `config`. With `start_from`, a model file or a run, every seed
+    begins as `Agent.load` would. A seed that stopped on a NaN or a diverging loss has a "failure"
+    in its result.
     """
     started, file = time.monotonic(), SettingsFile({})
     if config is not None:
@@ -49,7 +52,10 @@ def train(
     chosen = None if seeds is None else checked_seeds(seeds)
     if agent is not None:
         settings["agent"] = agent
-    plan = make_plan(env, settings, eval_env, file)
+    if start_from is None:
+        plan = make_plan(env, settings, eval_env, file)
+    else:
+        plan = _plan_from(Path(start_from).expanduser(), env, eval_env, file.values | settings)
     seeds_that_fit(plan)
     plans = [plan.with_settings(seed=seed) for seed in sorted(chosen or [plan.config.seed])]
     out = file.out if out is None else out
@@ -69,20 +75,33 @@ def resume(
     torso: Any = None,
     callback: Callback | None = None,
     progress_bar: bool = False,
+    **settings: Any,
 ) -> list[Result]:
     """Continue every seed of a run from its checkpoint, to its old total or to a new one.
 
     An env or eval_env without an id, and a rule or torso of your own, must be passed again.
+    `settings` may change whatever does not shape the weights, the replay or the optimiser.
     """
     started = time.monotonic()
     folders = seed_folders(Path(run).expanduser())
-    changes = {"total_timesteps": total_timesteps, "max_seconds": max_seconds}
-    changes = checked({name: value for name, value in changes.items() if value is not None})
+    length = {"total_timesteps": total_timesteps, "max_seconds": max_seconds}
+    settings |= {name: value for name, value in length.items() if value is not None}
     plans: list[Plan] = []
-    for folder in folders:
+    for folder, step in zip(folders, steps_to_resume(folders), strict=True):
         source = plans[0].source if plans else env
-        plans.append(saved_plan(folder, source, eval_env, rule, torso).with_settings(**changes))
+        plans.append(saved_plan(folder, step or 0, settings, source, eval_env, rule, torso))
     return run_seeds(plans, folders, callback, progress_bar, started)
+
+
+def _plan_from(path: Path, env: Any, eval_env: Any, settings: dict[str, Any]) -> Plan:
+    own_rule = None if settings.get("rule") in RULES else settings.pop("rule", None)
+    own_torso = settings.pop("torso") if callable(settings.get("torso")) else None
+    env_in_file, eval_env_in_file = settings.pop("env", None), settings.pop("eval_env", None)
+    trained = loaded(path, own_torso, settings)
+    if env is None:
+        env = env_in_file or recorded_env(trained.settings, "env", None)
+    eval_env = eval_env_in_file if eval_env is None else eval_env
+    return plan_to_learn_on(trained, settings, env, eval_env, own_rule, own_torso)
 
 
 def _default_folder(config: Config) -> Path:

@@ -22,7 +22,7 @@ _LATER_SETTINGS = {
     for name in (
         *("exploration_repeat", "eval_env", "watkins_cut", "task"),
         *("torso_width", "torso_pool", "conv_layer_norm", "noisy", "noisy_sigma"),
-        "branch_actions",
+        *("branch_actions", "pretrained"),
         *("values", "n_atoms", "v_min", "v_max", "n_quantiles", "quantile_kappa"),
         *("n_epochs", "td_lambda"),
     )

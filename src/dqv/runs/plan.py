@@ -31,6 +31,7 @@ class Plan:
     rule: Rule
     torso: Any = None  # the user's own
     eval_source: Source | None = None  # where it is not `source`
+    first_model: Model | None = None  # in place of fresh weights
 
     @property
     def config(self) -> Config:
@@ -61,7 +62,7 @@ class Plan:
         return dataclasses.replace(self, settings=self.settings.changed(**values))
 
     def new_model(self) -> Model:
-        return build_model(self.source.spaces.layout, self.config, self.torso)
+        return self.first_model or build_model(self.source.spaces.layout, self.config, self.torso)
 
     def outline(self) -> Model:
         return outline_model(self.source.spaces.layout, self.config, self.torso)
@@ -101,7 +102,13 @@ def make_plan(
     unnamed = [key for key, name in names.items() if not name.identifies]
     sources = {"env": source, "eval_env": eval_source}
     unnamed += [key for key, found in sources.items() if found and not found.has_id]
-    return plan_for(resolve(given, envs, file, tuple(unnamed)), source, eval_source, **parts)
+    settings = resolve(given, envs, file, tuple(unnamed))
+    if settings.config.pretrained:
+        raise UsageError(
+            "these settings are of a run that began with a trained model. Give that with --from, "
+            "or set pretrained to false and exploration_initial_eps to 1."
+        )
+    return plan_for(settings, source, eval_source, **parts)
 
 
 def plan_for(

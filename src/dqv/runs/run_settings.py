@@ -32,14 +32,16 @@ def update_run_settings(folder: SeedFolder, settings: Settings) -> None:
         write_atomically(folder.config_file, settings_text(settings).encode())
 
 
-def check_was_trained_with(folder: SeedFolder, config: Config) -> None:
+def check_was_trained_with(folder: SeedFolder, settings: Settings) -> None:
     if (saved := _saved(folder)) is None:
         return
+    # A change may be newer than the last checkpoint.
+    config, recorded = settings.config, {x.setting: x.new for x in settings.origin.changes}
     for name, value in saved.config.to_dict().items():
-        if name not in _MAY_CHANGE and getattr(config, name) != value:
+        if name not in _MAY_CHANGE and getattr(config, name) not in (value, recorded.get(name)):
             raise UsageError(
                 f"{folder.config_file} has {name} = {getattr(config, name)!r}, but the run was "
-                f"trained with {value!r}. Put that back, or start a new run."
+                f"trained with {value!r}. Put that back. To change a setting, give it to resume."
             )
 
 

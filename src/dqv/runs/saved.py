@@ -1,6 +1,7 @@
 """Plans that take up a saved run or model, with the user's own parts passed again."""
 
 import dataclasses
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,24 +10,36 @@ from dqv.envs.registry import bare_name, find_source
 from dqv.envs.source import Source
 from dqv.networks.torsos import TORSOS
 from dqv.rules import RULES
-from dqv.runs.folder import SeedFolder
-from dqv.runs.model_file import Trained
+from dqv.runs.checkpoint import resume_steps
+from dqv.runs.folder import SeedFolder, seed_folders
+from dqv.runs.model_file import Trained, load_model
 from dqv.runs.parts import find_rule, part_name, pass_again, saved_env_kwargs
 from dqv.runs.plan import Plan, find_eval_source, make_plan, plan_for
 from dqv.runs.run_settings import check_was_trained_with, read_run_settings
 from dqv.settings import Config, Settings
+from dqv.settings.changes import as_pretrained, for_loading, for_resuming
 from dqv.settings.file import SettingsFile
+from dqv.settings.parsing import checked
 from dqv.settings.resolve import FIXED_BY_OBJECTS, with_time_limit
 
 
-def saved_plan(folder: SeedFolder, env: Any, eval_env: Any, rule: Any, torso: Any) -> Plan:
-    """The plan that goes on with a seed. What is passed again stands in for what was saved."""
+def saved_plan(
+    folder: SeedFolder,
+    step: int,
+    given: Mapping[str, Any],
+    env: Any,
+    eval_env: Any,
+    rule: Any,
+    torso: Any,
+) -> Plan:
+    """The plan that goes on from `step`. What is passed again stands in for what was saved."""
     settings = read_run_settings(folder)
     if env is None:
         env = recorded_env(settings, "env", folder.path)
     if eval_env is None:
         eval_env = recorded_env(settings, "eval_env", folder.path)
-    check_was_trained_with(folder, settings.config)
+    check_was_trained_with(folder, settings)
+    settings = for_resuming(settings, given, step)
     parts = _own_parts(settings.config, rule, torso)
     for key, part in parts.items():
         name = part_name(part)
@@ -46,18 +59,47 @@ def saved_plan(folder: SeedFolder, env: Any, eval_env: Any, rule: Any, torso: An
     return plan_for(settings, source, eval_source, **parts)
 
 
-def plan_to_learn_on(trained: Trained, env: Any, rule: Any, torso: Any) -> Plan:
-    """A new run from a model's weights, with all of its settings."""
-    keywords: dict[str, Any] = _own_parts(trained.config, rule, torso)
-    source = source_for(trained, env)
-    keywords |= {"eval_env": "", "env_kwargs": saved_env_kwargs(trained.config.to_dict(), env)}
+def loaded(path: Path, torso: Any, given: Mapping[str, Any]) -> Trained:
+    """From a model file, or a run with one seed."""
+    trained = load_model(only_seed(path).model_file if path.is_dir() else path, torso)
+    return dataclasses.replace(trained, settings=for_loading(trained.settings, given))
+
+
+def steps_to_resume(folders: Sequence[SeedFolder]) -> list[int | None]:
+    return resume_steps({read_run_settings(x).config.seed: x.checkpoints for x in folders})
+
+
+def only_seed(run: Path) -> SeedFolder:
+    first, *others = seed_folders(run)
+    if others:
+        raise UsageError(f"{run} holds several seeds. Name one, such as {first.path}.")
+    return first
+
+
+def plan_to_learn_on(
+    trained: Trained, given: Mapping[str, Any], env: Any, eval_env: Any, rule: Any, torso: Any
+) -> Plan:
+    """A new run from a model's weights and settings, among which are those `given` to `loaded`."""
+    given = checked(given)
+    env_kwargs = given.get("env_kwargs", saved_env_kwargs(trained.config.to_dict(), env))
+    source = find_source(env, env_kwargs)
+    trained.spaces.check_matches(source.spaces, source.name)
+    keywords = given | _own_parts(trained.config, rule, torso)
+    keywords |= {"eval_env": "", "env_kwargs": env_kwargs, "pretrained": False}
     # Only the new environment's copies and its time limit may overrule a saved setting.
     values = with_time_limit(trained.settings, source.time_limit).config.to_dict()
     for name in FIXED_BY_OBJECTS if source.fixed_num_envs else ():
         del values[name]
-    plan = make_plan(source, keywords, file=SettingsFile(values))
-    origin = dataclasses.replace(plan.settings.origin, derived=trained.settings.origin.derived)
-    return dataclasses.replace(plan, settings=Settings(plan.config, origin))
+    plan, saved = (
+        make_plan(source, keywords, eval_env, SettingsFile(values)),
+        trained.settings.origin,
+    )
+    changes = saved.changes if given else ()
+    origin = dataclasses.replace(plan.settings.origin, derived=saved.derived, changes=changes)
+    settings = Settings(plan.config, origin)
+    if trained.step or trained.config.pretrained:
+        settings = as_pretrained(settings, given)
+    return dataclasses.replace(plan, settings=settings, first_model=trained.model)
 
 
 def source_for(trained: Trained, env: Any) -> Source:
@@ -106,5 +148,5 @@ def _check_same(settings: Settings, setting: str, given: str) -> None:
     if setting not in settings.origin.unnamed and bare_name(saved) != bare_name(given):
         raise UsageError(
             f"this run was trained with the {setting} {saved}, and cannot go on with {given}. "
-            "To train its model on something else, use dqv.Agent.load."
+            "To train its model on something else, use --from or dqv.Agent.load."
         )

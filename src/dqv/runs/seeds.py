@@ -22,7 +22,6 @@ from dqv.runs.plan import Plan
 from dqv.runs.recorder import Recorder
 from dqv.runs.run_settings import update_run_settings
 from dqv.runs.session import Session, attended
-from dqv.settings import Config
 
 Result = dict[str, Any]
 
@@ -95,7 +94,7 @@ def _groups(plans: Sequence[Plan], folders: Sequence[SeedFolder]) -> list[list[M
     )
     alike = collections.defaultdict(list)
     for plan, folder, step in zip(plans, folders, steps, strict=True):
-        if not _is_finished(plan.config, folder, step):
+        if not _is_finished(plan, folder, step):
             alike[step, plan.with_settings(seed=0).config].append(
                 Member(plan, Recorder(folder, step))
             )
@@ -119,8 +118,9 @@ def _raise_refusals(members: Sequence[Member]) -> None:
             raise member.failure
 
 
-def _is_finished(config: Config, folder: SeedFolder, checkpoint_step: int | None) -> bool:
+def _is_finished(plan: Plan, folder: SeedFolder, checkpoint_step: int | None) -> bool:
     """Whether nothing is left to do. Refuses to go on where that would lose what it has."""
+    config = plan.config
     result, total = folder.result(), config.total_timesteps
     reached = max(checkpoint_step or 0, result["step"] if result else 0)
     if total <= reached - config.num_envs:
@@ -132,10 +132,11 @@ def _is_finished(config: Config, folder: SeedFolder, checkpoint_step: int | None
         return True
     if checkpoint_step is None and folder.failure() and folder.model_file.exists():
         return True  # starting over would fail again, and overwrite the last sound model
-    if checkpoint_step is None and (result or folder.model_file.exists()):
+    lost_its_start = config.pretrained and plan.first_model is None
+    if checkpoint_step is None and (result or folder.model_file.exists() or lost_its_start):
         raise UsageError(
             f"{folder.path} has no checkpoint to go on from. Start a new run, or train its model "
-            "further with dqv.Agent.load."
+            "further with --from or dqv.Agent.load."
         )
     return False
 

@@ -13,11 +13,22 @@ BASIS = "agent", "preset", "task", *PARTS, "branch_actions", "env", "env_kwargs"
 
 
 @dataclass(frozen=True)
+class Change:
+    """Of a setting, while an agent learned."""
+
+    step: int
+    setting: str
+    old: Any
+    new: Any
+
+
+@dataclass(frozen=True)
 class Origin:
     family: str  # of the environment, which chose among the preset's settings
     basis: Mapping[str, Any]  # the settings in BASIS, as they were when the others followed
     derived: Mapping[str, Any]  # what the user did not choose, with the value that it came to
     unnamed: tuple[str, ...]  # given as objects, which their settings only describe
+    changes: tuple[Change, ...] = ()
 
     @classmethod
     def from_dict(cls, table: Mapping[str, Any]) -> "Origin":
@@ -26,6 +37,7 @@ class Origin:
             checked(table["basis"]),
             checked(table["derived"]),
             tuple(table["unnamed"]),
+            tuple(Change(**change) for change in table.get("changes", ())),
         )
 
     def chosen(self, values: Mapping[str, Any]) -> dict[str, Any]:

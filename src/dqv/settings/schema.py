@@ -41,6 +41,7 @@ class Config:
         choices=("control", "policy-evaluation"),
     )
     seed: int = _setting(0, "the seed of all randomness", high=MAX_SEED)
+    pretrained: bool = _setting(False, "set by --from: the warm-up does not play at random")
     total_timesteps: int = _setting(200_000, "steps to train for", 1)
     max_seconds: float = _setting(0.0, "stop and save a seed after this long; 0 is never")
 

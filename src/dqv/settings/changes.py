@@ -1,0 +1,85 @@
+"""New settings for an agent that has learned already: which it can take, and what follows."""
+
+import dataclasses
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from dqv.core.errors import UsageError
+from dqv.settings.combinations import check_combination
+from dqv.settings.origin import Change, Settings
+from dqv.settings.parsing import checked
+from dqv.settings.resolve import check_names
+from dqv.settings.schema import LENGTH
+
+# The weights have their shape or their meaning by these.
+_OF_THE_MODEL = (
+    *("agent", "preset", "task", "network", "torso", "torso_width", "torso_pool", "hidden_sizes"),
+    *("layer_norm", "conv_layer_norm", "aggregation", "branch_after", "branch_actions", "noisy"),
+    *("noisy_sigma", "rescale_gradient", "precision", "values", "n_atoms", "v_min", "v_max"),
+    *("n_quantiles", "frame_stack", "normalize_observations", "normalize_rewards", "replay"),
+    "pretrained",
+)
+# The replay and the optimiser's state have theirs by these.
+_OF_THE_CHECKPOINT = (
+    *("seed", "env_kwargs", "num_envs", "optimizer", "buffer_size", "learning_starts"),
+    *("watkins_cut", "priority_alpha", "clip_rewards", "terminal_on_life_loss"),
+)
+_PRETRAINED_EPSILON = 0.05
+
+
+def for_resuming(settings: Settings, given: Mapping[str, Any], step: int) -> Settings:
+    """For going on from a checkpoint at `step`."""
+    config, given = settings.config, checked(given)
+    of_the_checkpoint = (*_OF_THE_CHECKPOINT, *(["train_freq"] if config.uses_rollouts else []))
+    remedy = "To change it, start a new run from this one's model, with --from or dqv.Agent.load."
+    _refuse(settings, given, of_the_checkpoint, "its checkpoint", remedy)
+    if given.keys() & {"learning_rate", "value_learning_rate"}:
+        # Far down the old schedule, a small part of the rate that was asked for would be left.
+        given = {"learning_rate_decay_steps": 0, **given}
+    return _changed(settings, given, step)
+
+
+def for_loading(settings: Settings, given: Mapping[str, Any]) -> Settings:
+    """For a model alone. If it learns on, it counts its steps afresh."""
+    if not given:
+        return settings
+    origin = dataclasses.replace(settings.origin, changes=())
+    return _changed(Settings(settings.config, origin), checked(given), step=0)
+
+
+def as_pretrained(settings: Settings, given: Collection[str]) -> Settings:
+    """It starts from what it knows, and not from random play."""
+    config = settings.config
+    epsilon = config.exploration_initial_eps
+    if "exploration_initial_eps" not in given:
+        epsilon = min(epsilon, max(_PRETRAINED_EPSILON, config.exploration_final_eps))
+    return settings.changed(pretrained=True, exploration_initial_eps=epsilon)
+
+
+def _changed(settings: Settings, given: dict[str, Any], step: int) -> Settings:
+    check_names(given)
+    _refuse(settings, given, _OF_THE_MODEL, "its weights", "To change it, train a new agent.")
+    old, origin = settings.config.to_dict(), settings.origin
+    if "learning_rate" in given and "value_learning_rate" not in {*origin.chosen(old), *given}:
+        follows = {"value_learning_rate": given["learning_rate"]}
+        given = given | follows
+        origin = dataclasses.replace(origin, derived={**origin.derived, **follows})
+    changes = [
+        Change(step, name, old[name], new)
+        for name, new in given.items()
+        if new != old[name] and name not in LENGTH
+    ]
+    config = dataclasses.replace(settings.config, **given)
+    check_combination(config)
+    return Settings(config, dataclasses.replace(origin, changes=(*origin.changes, *changes)))
+
+
+def _refuse(
+    settings: Settings, given: Mapping[str, Any], fixed: Collection[str], holder: str, remedy: str
+) -> None:
+    for name, new in given.items():
+        if name in fixed and new != (old := getattr(settings.config, name)):
+            raise UsageError(
+                f"this agent's {name} cannot change from {old!r} to {new!r}, as {holder} would "
+                f"not fit. {remedy}"
+            )
