@@ -61,6 +61,19 @@ def test_a_second_learn_trains_that_much_more(agent):
     np.testing.assert_array_equal(agent_weights(twice), agent_weights(agent))
 
 
+def test_a_plot_has_the_whole_run_after_a_resume(tmp_path):
+    agent = dqv.Agent("dqv", "CartPole-v1", out=tmp_path, **SMALL)
+    with pytest.raises(dqv.UsageError, match="Call learn first"):
+        agent.plot()
+    rows = agent.learn(800).metrics
+    resumed = dqv.Agent.resume(tmp_path).learn(800)
+    (line,) = resumed.plot().axes[0].lines
+    returns = [row.get("charts/episodic_return") for row in rows + resumed.metrics]
+    assert line.get_ydata().tolist() == [x for x in returns if x is not None]
+    with pytest.raises(dqv.UsageError, match="needs a file"):
+        resumed.watch()
+
+
 def test_a_callback_sees_metrics_and_can_stop_the_run():
     agent, seen = dqv.Agent("dqv", "CartPole-v1", **SMALL), []
 

@@ -5,6 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import nbclient
+import nbformat
 import pytest
 
 from dqv.settings.parsing import checked
@@ -45,6 +47,26 @@ def test_a_pages_examples_run_from_top_to_bottom(page, tmp_path):
         [sys.executable, "page.py"], cwd=tmp_path, capture_output=True, text=True
     )
     assert result.returncode == 0, result.stderr
+
+
+def test_the_notebook_shows_a_bar_a_curve_and_a_film_and_prints_no_errors(tmp_path, monkeypatch):
+    monkeypatch.delenv("SDL_AUDIODRIVER")
+    monkeypatch.setenv("IPYTHONDIR", str(tmp_path))
+    page = nbformat.read(ROOT / "examples/tour.ipynb", as_version=4)
+    nbclient.NotebookClient(page, resources={"metadata": {"path": tmp_path}}).execute()
+    outputs = [output for cell in page.cells for output in cell.get("outputs", ())]
+    assert [output.text for output in outputs if output.get("name") == "stderr"] == []
+    shown = [(kind, data) for x in outputs for kind, data in x.get("data", {}).items()]
+    text = "\n".join(data for kind, data in shown if kind != "image/png")
+    assert "image/png" in dict(shown)
+    for expected in [
+        f"seed 0 {'█' * 20} 200,000/200,000",
+        "<Agent qr-dqn on CartPole-v1: 200,000 steps, 8,896 weights>",
+        "<Evaluation: return ",
+        "data:video/mp4;base64,",
+        "<Results of 1 runs, 1 finished\n  qr-dqn on CartPole-v1: median ",
+    ]:
+        assert expected in text
 
 
 def test_the_example_study_is_valid(tmp_path, monkeypatch):

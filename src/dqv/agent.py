@@ -4,11 +4,12 @@ import contextlib
 import dataclasses
 import time
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from dqv.analysis.evaluation import Evaluation, evaluate, evaluation_config
+from dqv.core import notebook
 from dqv.core.errors import UsageError
 from dqv.envs.source import Source
 from dqv.policy.predictor import Predictor
@@ -25,6 +26,9 @@ from dqv.runs.session import Session, attended
 from dqv.settings import Config
 from dqv.settings.parsing import checked
 from dqv.settings.schema import MAX_STEPS, SETTINGS
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 class Agent:
@@ -124,6 +128,10 @@ class Agent:
                 "Agent.load or Agent.resume."
             )
         super().__setattr__(name, value)
+
+    def __repr__(self) -> str:
+        sizes = f"{self.num_timesteps:,} steps, {self.weight_count:,} weights"
+        return f"<Agent {self.config.agent} on {self.config.env}: {sizes}>"
 
     @property
     def config(self) -> Config:
@@ -225,19 +233,35 @@ class Agent:
 
     def watch(
         self,
-        video: str | Path,
+        video: str | Path | None = None,
         episodes: int = 1,
         saliency: bool = False,
         env: Any = None,
         **settings: Any,
     ) -> list[float]:
-        """Film the agent into an MP4 or GIF file, and return its scores."""
-        from dqv.analysis.video import record
+        """Film the agent into an MP4 or GIF file, and return its scores.
+
+        In a notebook the film is also shown, and needs no file.
+        """
+        from dqv.analysis.video import record, record_and_show
 
         trained, source = self._current, self._source(env)
         config = evaluation_config(trained.settings, source, episodes, settings)
-        path = Path(video).expanduser()
-        return record(path, source, trained.model, config, config.eval_episodes, saliency)
+        path = None if video is None else Path(video).expanduser()
+        film = source, trained.model, config, config.eval_episodes, saliency
+        if notebook.is_open():
+            return record_and_show(path, *film)
+        if path is None:
+            raise UsageError('outside a notebook, watch needs a file, as in watch("agent.mp4").')
+        return record(path, *film)
+
+    def plot(self) -> "Figure":
+        """The learning curve as a Matplotlib figure. A notebook shows it; `savefig` writes it."""
+        from dqv.reports.curve import learning_curve
+
+        recorder = self._session.members[0].recorder if self._session else None
+        rows = recorder.folder.metrics() if recorder else self.metrics
+        return learning_curve(rows, f"{self.config.agent} on {self.config.env}")
 
     def save(self, path: str | Path) -> None:
         """Write the model: enough to predict, not to resume. For that, give the agent `out`."""

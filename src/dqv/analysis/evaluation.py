@@ -13,6 +13,7 @@ import jax
 import numpy as np
 
 from dqv.analysis.rollouts import COMPILED_WIDTH, LEVELS, Trace, trace_compiled, trace_on_host
+from dqv.analysis.wording import described
 from dqv.core.errors import ContractError, UsageError
 from dqv.core.randomness import Purpose, host_seed
 from dqv.drivers.algorithm import clipped
@@ -28,7 +29,7 @@ _VALUE_SAMPLES = 100
 _CHANGEABLE = "seed", "eval_eps", "eval_max_steps", "noop_max"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Evaluation:
     """Whole episodes with unclipped scores.
 
@@ -46,10 +47,13 @@ class Evaluation:
     mean_v: float | None
     discounted_return: float | None  # of rewards as the learner sees them
     measured_share: float  # of the visited states
-    value_samples: list[tuple[float, float]] = dataclasses.field(repr=False)  # V and max Q
+    value_samples: list[tuple[float, float]]  # V and max Q
     caveat: str | None = None  # why max Q need not equal the discounted return
     # Of a learned distribution: levels, each with how often the return fell below its quantile
     calibration: list[tuple[float, float]] | None = None
+
+    def __repr__(self) -> str:
+        return f"<Evaluation: {described(vars(self))}>"
 
     def to_dict(self) -> dict[str, Any]:
         return dataclasses.asdict(self)

@@ -3,9 +3,11 @@
 import contextlib
 import itertools
 import subprocess
+import tempfile
 import uuid
 from collections.abc import Generator, Iterator
 from pathlib import Path
+from typing import Any
 
 import imageio_ffmpeg
 import numpy as np
@@ -14,6 +16,7 @@ from PIL import Image
 from dqv.analysis.painting import Painter, enlarged, with_heat
 from dqv.analysis.rollouts import play_on_host
 from dqv.analysis.saliency import saliency_maps
+from dqv.core import machine, notebook
 from dqv.core.errors import UsageError
 from dqv.core.randomness import Purpose
 from dqv.envs.source import Source
@@ -40,12 +43,26 @@ def record(
         )
     returns: list[float] = []
     frames = _frames(source, model, config, episodes, saliency, returns)
-    with contextlib.closing(frames):
+    # pygame starts its sound with its first picture, and complains on a machine that has none.
+    with contextlib.closing(frames), machine.variable_set("SDL_AUDIODRIVER", "dummy"):
         first = next(frames)
         try:
             _encode(path, itertools.chain([first], frames), first.size, source.frames_per_second)
         except OSError as error:
             raise UsageError(f"cannot write {path}: {error.strerror}. Choose another.") from None
+    return returns
+
+
+def record_and_show(path: Path | None, *film: Any) -> list[float]:
+    """Like `record`, in a notebook, which then holds the film itself."""
+    display = notebook.ipython_display()
+    with tempfile.TemporaryDirectory() as folder:
+        path = path or Path(folder, "film.mp4")
+        returns = record(path, *film)
+        if path.suffix.lower() == ".gif":
+            display.display(display.Image(path.read_bytes(), format="gif"))
+        else:
+            display.display(display.Video(path.read_bytes(), embed=True, mimetype="video/mp4"))
     return returns
 
 

@@ -7,6 +7,8 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from dqv.analysis.wording import described
+
 
 def warn(text: str) -> None:
     with contextlib.suppress(OSError):  # the terminal may be gone
@@ -39,24 +41,4 @@ def print_results(results: list[dict[str, Any]], as_json: bool) -> int:
 
 def _described(result: dict[str, Any]) -> str:
     text = f"seed {result['seed']}: {result['step']:,} steps"
-    if "returns" not in result:
-        return text
-    spread, episodes = statistics.pstdev(result["returns"]), len(result["returns"])
-    text += f", return {result['mean_return']:,.1f}"
-    text += f" (sd {spread:,.1f}, {episodes} episodes)" if episodes > 1 else ""
-    values = {"max Q": "mean_max_q", "V": "mean_v", "true value": "discounted_return"}
-    for name, key in values.items():
-        if result.get(key) is not None:
-            text += f", {name} {result[key]:.4g}"
-    if result.get("caveat"):
-        text += f" ({result['caveat']})"
-    if result["capped"]:
-        text += (
-            f"; {result['capped']} episodes were cut at the cap of {result['max_steps']:,} steps"
-        )
-    if calibration := result.get("calibration"):
-        levels, shares = (
-            ", ".join(f"{x:.0%}" for x in row) for row in zip(*calibration, strict=True)
-        )
-        text += f"\n  returns fell below the predicted {levels} quantiles in {shares} of states"
-    return text
+    return f"{text}, {described(result)}" if "returns" in result else text

@@ -45,7 +45,7 @@ class Run:
         return x[~np.isnan(y)], y[~np.isnan(y)]
 
 
-@dataclass
+@dataclass(repr=False)
 class Results:
     runs: list[Run] = field(default_factory=list)
     tuning: list[tuple[Run, bool]] = field(default_factory=list)  # and whether its point won
@@ -56,6 +56,17 @@ class Results:
     descriptions: list[str] = field(default_factory=list)
     baseline: str = ""
     targets: dict[str, float] = field(default_factory=dict)
+
+    def __repr__(self) -> str:
+        lines = [
+            f"<Results of {len(self.runs)} runs, {sum(bool(x.result) for x in self.runs)} finished"
+        ]
+        for env, scores_by_label in self.final().items():
+            for label, scores in scores_by_label.items():
+                spread = f"from {scores.min():,.1f} to {scores.max():,.1f}"
+                median = f"median {np.median(scores):,.1f} of {len(scores)}"
+                lines.append(f"  {label} on {env}: {median}, {spread}")
+        return "\n".join(lines) + ">"
 
     @property
     def labels(self) -> list[str]:
