@@ -1,6 +1,7 @@
 import importlib.util
 import os
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -36,12 +37,14 @@ def blocks(page, language):
     [
         "README.md",
         "docs/own-environment.md",
+        "docs/walkthrough.md",
         pytest.param("docs/from-sb3.md", marks=needs_stable_baselines3),
     ],
 )
 def test_a_pages_examples_run_from_top_to_bottom(page, tmp_path):
     examples = blocks(page, "python")
     assert examples
+    shutil.copy(ROOT / "examples/inventory.py", tmp_path)
     (tmp_path / "page.py").write_text("\n".join(examples))
     result = subprocess.run(
         [sys.executable, "page.py"], cwd=tmp_path, capture_output=True, text=True

@@ -275,3 +275,23 @@ def saved_run(env, eval_env=None, **settings):
     from dqv.runs.plan import make_plan
 
     return SeedFolder.create(Path("run"), make_plan(env, settings, eval_env).settings)
+
+
+class Recall(gymnasium.Env):
+    """Shows a cue of ±1 once. After `delay` steps it pays 1 for the action that names it."""
+
+    observation_space = spaces.Box(-1, 1, (2,))
+    action_space = spaces.Discrete(2)
+
+    def __init__(self, delay=30):
+        self.delay = delay
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.cue, self.time = int(self.np_random.integers(2)), 0
+        return np.array([2 * self.cue - 1, 0], np.float32), {}
+
+    def step(self, action):
+        is_asked, self.time = self.time == self.delay, self.time + 1
+        observation = np.array([0, self.time == self.delay], np.float32)
+        return observation, float(is_asked and action == self.cue), is_asked, False, {}

@@ -59,6 +59,11 @@ def expected_td(t: Transition, online: Estimates, frozen: Estimates, pi_t: Array
     return Targets(q=t.r_t + t.discount_t * (pi_t * online.q_t).sum())
 
 
+def conservative(t: Transition, online: Estimates, frozen: Estimates) -> Targets:
+    """A penalty alone. It lowers the Q of the actions that were not taken (Kumar et al. 2020)."""
+    return Targets(q=online.q_tm1[t.a_tm1], penalty=logsumexp(online.q_tm1) - online.q_tm1[t.a_tm1])
+
+
 RULES: dict[str, Rule] = {
     "dqn": dqn,
     "ddqn": ddqn,

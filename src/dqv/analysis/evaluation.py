@@ -18,6 +18,7 @@ from dqv.core.errors import ContractError, UsageError
 from dqv.core.randomness import Purpose, host_seed
 from dqv.drivers.algorithm import clipped
 from dqv.envs.source import Source
+from dqv.logs.recording import Recording
 from dqv.networks import Model
 from dqv.rules import CAVEATS
 from dqv.settings import Config, Settings
@@ -84,8 +85,12 @@ def evaluation_config(
     return dataclasses.replace(with_time_limit(settings, source.time_limit).config, **changes)
 
 
-def evaluate(source: Source, model: Model, config: Config) -> Evaluation:
-    (outcome,) = evaluate_seeds(source, [model], [config], config.eval_episodes)
+def evaluate(
+    source: Source, model: Model, config: Config, recording: Recording | None = None
+) -> Evaluation:
+    (outcome,) = evaluate_seeds(
+        source, [model], [config], config.eval_episodes, recording=recording
+    )
     if isinstance(outcome, ContractError):
         raise outcome
     return outcome
@@ -98,17 +103,21 @@ def evaluate_seeds(
     episodes: int,
     purpose: Purpose = Purpose.FINAL_EVALUATION,
     stop: threading.Event | None = None,
+    recording: Recording | None = None,
 ) -> list[Evaluation | ContractError]:
     """For each model its evaluation, or what its environment did wrong.
 
     The configs may differ in the seed alone. Host environments can take minutes, so `stop`
     abandons them, and gives an empty list.
     """
-    layout, ledgers = source.spaces.layout, [_Ledger(config) for config in configs]
+    layout, ledgers = source.spaces.layout, [_Ledger(config, recording) for config in configs]
+    keeps_steps = recording is not None
     errors: dict[_Ledger, ContractError] = {}
     if source.compiled:
         for wave in _waves(episodes, COMPILED_WIDTH):
-            traces = trace_compiled(source.compiled, layout, models, configs, purpose, wave)
+            traces = trace_compiled(
+                source.compiled, layout, models, configs, purpose, wave, keeps_steps
+            )
             for ledger, trace in zip(ledgers, traces, strict=True):
                 if isinstance(trace, ContractError):
                     errors[ledger] = trace
@@ -119,7 +128,9 @@ def evaluate_seeds(
             for ledger, model, config in zip(ledgers, models, configs, strict=True):
                 try:
                     for wave in _waves(episodes, env.num_envs):
-                        trace = trace_on_host(env, layout, model, config, purpose, wave, stop)
+                        trace = trace_on_host(
+                            env, layout, model, config, purpose, wave, stop, keeps_steps
+                        )
                         if trace is None:
                             return []
                         ledger.add(trace, len(wave))
@@ -161,8 +172,8 @@ class _Sums(NamedTuple):
 class _Ledger:
     """Sums by time step over the episodes so far."""
 
-    def __init__(self, config: Config) -> None:
-        self.config = config
+    def __init__(self, config: Config, recording: Recording | None = None) -> None:
+        self.config, self._recording = config, recording
         self.returns: list[float] = []
         self.lengths: list[int] = []
         self.samples: list[tuple[float, float]] = []
@@ -177,6 +188,8 @@ class _Ledger:
             self._add_episode(jax.tree.map(operator.itemgetter(np.s_[:length, episode]), trace))
 
     def _add_episode(self, episode: Trace) -> None:
+        if self._recording and episode.steps:
+            self._recording.add(episode.steps, episode.reward, bool(episode.terminal[-1]))
         length = len(episode.reward)
         self.returns.append(float(episode.reward.sum(dtype=float)))
         self.lengths.append(length)
@@ -242,6 +255,8 @@ class _Ledger:
     def _caveat(self, out_of_range: float) -> str | None:
         config = self.config
         reasons = [CAVEATS[config.rule]] if config.rule in CAVEATS else []
+        if config.conservatism and not config.conservative_steps:
+            reasons.append("the conservative penalty shifts Q, which is not the policy's value")
         if config.fixes_range and out_of_range:
             reasons.append(
                 f"{100 * out_of_range:.3g}% of the returns lie outside the fixed range of values, "

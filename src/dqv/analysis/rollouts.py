@@ -15,6 +15,7 @@ from dqv.core.errors import ContractError
 from dqv.core.randomness import Purpose, host_seed, key_for
 from dqv.core.types import Array, Flaw, HostOrDevice, Layout, Observation, TimeStep
 from dqv.envs.source import CompiledEnv, HostEnv
+from dqv.logs.recording import Steps
 from dqv.networks import Model
 from dqv.policy import memory
 from dqv.policy.acting import Decision, act
@@ -24,6 +25,8 @@ from dqv.settings import Config
 LEVELS = 0.05, 0.25, 0.5, 0.75, 0.95  # of the quantiles that are checked and drawn
 COMPILED_WIDTH = 32  # fixed, so that every evaluation shares one compiled program
 _STEPS_PER_CALL = 100
+
+_Past = tuple[memory.Stack, HostOrDevice]  # frames, and a recurrent network's memory
 
 
 class Trace(NamedTuple):
@@ -35,6 +38,7 @@ class Trace(NamedTuple):
     terminal: HostOrDevice
     last: HostOrDevice
     quantiles: HostOrDevice = None  # of the action taken, with a last axis for the levels
+    steps: Steps | None = None  # where they are recorded
 
 
 class _Place(NamedTuple):
@@ -51,13 +55,14 @@ _ONE_STEP = np.array(_Place(seed=0, purpose=0, first_episode=0, time=1), np.uint
 
 def play_on_host(
     env: HostEnv, layout: Layout, model: Model, config: Config, purpose: Purpose, first: int
-) -> Iterator[tuple[Decision, Callable[[], TimeStep]]]:
+) -> Iterator[tuple[Observation, Decision, Callable[[], TimeStep]]]:
     """Episodes from number `first`, one in each environment, until all are over or cut.
 
-    Yields each decision with a function that carries it out, which the caller must call.
+    Yields each observation, the decision on it, and a function that carries that out, which the
+    caller must call. The decision has the memory that it was made with.
     """
     leaves, structure = jax.tree.flatten(device.placed(model))
-    stack = device.placed(memory.empty_stack(layout, env.num_envs, config.frame_stack))
+    past = device.placed(_no_past(layout, env.num_envs, config))
     observation = env.reset(host_seed(config.seed, purpose) + first)
     over = np.zeros(env.num_envs, bool)
 
@@ -70,10 +75,11 @@ def play_on_host(
 
     for time in range(config.eval_max_steps):
         counters = np.array(_Place(config.seed, purpose, first, time), np.uint32)
-        decision = _decide_flat(structure, config.eval_eps, leaves, stack, observation, counters)
-        stack = decision.stack
-        decision = jax.tree.map(np.asarray, decision._replace(stack=None))._replace(stack=stack)
-        yield decision, functools.partial(take, decision.action)
+        decision = _decide_flat(structure, config.eval_eps, leaves, past, observation, counters)
+        earlier_memory, past = past[1], (decision.stack, decision.memory)
+        decision = jax.tree.map(np.asarray, decision._replace(stack=None, memory=None))
+        decision = decision._replace(stack=past[0], memory=earlier_memory)
+        yield observation, decision, functools.partial(take, decision.action)
         if over.all():
             return
 
@@ -86,14 +92,17 @@ def trace_on_host(
     purpose: Purpose,
     episodes: range,
     stop: threading.Event | None,
+    keeps_steps: bool = False,
 ) -> Trace | None:
     """None if it was stopped."""
     rows = []
     try:
-        for decision, take in play_on_host(env, layout, model, config, purpose, episodes.start):
+        for observation, decision, take in play_on_host(
+            env, layout, model, config, purpose, episodes.start
+        ):
             if stop and stop.is_set():
                 return None
-            rows.append(trace_row(decision, take()))
+            rows.append(trace_row(observation, decision, take(), keeps_steps))
     except ContractError as error:
         raise _at_step(error, len(rows) + 1) from None
     return jax.tree.map(lambda *by_time: np.array(by_time), *rows)
@@ -106,13 +115,14 @@ def trace_compiled(
     configs: Sequence[Config],
     purpose: Purpose,
     episodes: range,
+    keeps_steps: bool = False,
 ) -> list[Trace | ContractError]:
     """Up to COMPILED_WIDTH episodes for each of several seeds, all in the same calls."""
     config = configs[0]
-    start, play = _programs(env, layout, config.frame_stack)
+    start, play = _programs(env, keeps_steps)
     model = device.placed(jax.tree.map(lambda *x: np.stack(x), *models))
     counters = np.array([_Place(c.seed, purpose, episodes.start, 0) for c in configs], np.uint32)
-    carry, pieces = start(device.placed(counters)), []
+    carry, pieces = start(device.placed(counters), _no_past(layout, COMPILED_WIDTH, config)), []
     over = np.zeros((len(models), len(episodes)), bool)
     while not over.all() and len(pieces) * _STEPS_PER_CALL < config.eval_max_steps:
         carry, piece = play(model, carry, np.float32(config.eval_eps))
@@ -152,16 +162,22 @@ def _keys(counters: Array, width: int, use: Purpose) -> Array:
     return jax.vmap(key_of)(episodes)
 
 
+def _no_past(layout: Layout, width: int, config: Config) -> _Past:
+    stack = memory.empty_stack(layout, width, config.frame_stack)
+    return stack, memory.empty_memory(layout, width, config)
+
+
 def _decide(
-    model: Model, epsilon: Any, stack: memory.Stack, observation: Observation, counters: Array
+    model: Model, epsilon: Any, past: _Past, observation: Observation, counters: Array
 ) -> Decision:
-    width = len(stack[0])
+    width = len(observation.parts[0])
     keys = _keys(counters, width, Purpose.EXPLORATION)
     draws = jax.vmap(lambda key: jax.random.uniform(key, (draws_per_step(model.actions),)))(keys)
-    begins = jnp.zeros(width, bool)  # the stack starts empty, and only the first episode counts
-    decision = act(model, stack, observation, begins, Exploration(epsilon, draws))
+    begins = jnp.zeros(width, bool)  # the past starts empty, and only the first episode counts
+    decision = act(model, *past, observation, begins, Exploration(epsilon, draws))
     if model.representation.is_distribution:
-        quantiles = model.quantiles(decision.stack, jnp.array(LEVELS), observation.mask)
+        features = model.features(decision.stack, past[1])
+        quantiles = model.quantiles(features, jnp.array(LEVELS), observation.mask)
         decision = decision._replace(quantiles=quantiles)
     # Each array that a call returns costs time.
     return decision._replace(values=decision.values._replace(advantage=None), is_greedy=None)
@@ -172,29 +188,32 @@ def _decide_flat(structure: Any, epsilon: float, leaves: list[Array], *arguments
     return _decide(structure.unflatten(leaves), epsilon, *arguments)
 
 
-def trace_row(decision: Decision, timestep: TimeStep) -> Trace:
+def trace_row(
+    observation: Observation, decision: Decision, timestep: TimeStep, keeps_steps: bool
+) -> Trace:
     max_q, v, quantiles = decision.values.q.max(axis=1), decision.values.v_or_max_q, None
     if decision.quantiles is not None:
         quantiles = decision.quantiles[np.arange(len(v)), decision.chosen_rows[:, 0]]
-    return Trace(max_q, v, timestep.reward, timestep.terminal, timestep.last, quantiles)
+    steps = Steps(observation, decision.action, timestep.outcome) if keeps_steps else None
+    return Trace(max_q, v, timestep.reward, timestep.terminal, timestep.last, quantiles, steps)
 
 
 @functools.lru_cache(maxsize=16)
-def _programs(env: CompiledEnv, layout: Layout, frame_stack: int) -> tuple[Callable, Callable]:
-    def start(counters: Array) -> Any:
+def _programs(env: CompiledEnv, keeps_steps: bool) -> tuple[Callable, Callable]:
+    def start(counters: Array, past: _Past) -> Any:
         states, observation = env.reset(_keys(counters, COMPILED_WIDTH, Purpose.RESET))
-        stack = memory.empty_stack(layout, COMPILED_WIDTH, frame_stack)
-        return states, stack, observation, counters
+        return states, past, observation, counters
 
     def play(model: Model, carry: Any, epsilon: Array) -> tuple[Any, Any]:
         def one_step(carry: Any, _: None) -> tuple[Any, Any]:
-            states, stack, observation, counters = carry
-            decision = _decide(model, epsilon, stack, observation, counters)
+            states, past, observation, counters = carry
+            decision = _decide(model, epsilon, past, observation, counters)
             keys = _keys(counters, COMPILED_WIDTH, Purpose.ENVIRONMENT)
             states, timestep = env.step(states, decision.action, keys)
-            carry = states, decision.stack, timestep.observation, counters + _ONE_STEP
-            return carry, (trace_row(decision, timestep), timestep.flaw)
+            past = decision.stack, decision.memory
+            carry = states, past, timestep.observation, counters + _ONE_STEP
+            return carry, (trace_row(observation, decision, timestep, keeps_steps), timestep.flaw)
 
         return lax.scan(one_step, carry, length=_STEPS_PER_CALL)
 
-    return jax.jit(jax.vmap(start)), jax.jit(jax.vmap(play, (0, 0, None)))
+    return jax.jit(jax.vmap(start, (0, None))), jax.jit(jax.vmap(play, (0, 0, None)))

@@ -8,14 +8,16 @@ from dqv.networks import Model
 
 
 @jax.jit
-def saliency_maps(model: Model, stack: tuple[Array, ...], action: Array) -> tuple[Array, Array]:
+def saliency_maps(
+    model: Model, stack: tuple[Array, ...], action: Array, memory: Array | None = None
+) -> tuple[Array, Array]:
     """|dV/ds| and |dA(s, action)/ds| over the first image of one stacked observation.
 
     Each pixel shows its largest magnitude over frames and channels.
     """
 
     def value_and_advantage(image: Array) -> Array:
-        values = model((image, *stack[1:]))
+        values = model((image, *stack[1:]), memory)
         q = values.q[0]
         v = q.mean() if values.v is None else values.v[0]
         # Under the max aggregation the best action's Q - V is always zero, and shows nothing.

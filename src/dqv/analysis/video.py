@@ -99,11 +99,12 @@ def _frames(
         for episode in range(episodes):
             returns.append(0.0)
             layout, purpose = source.spaces.layout, Purpose.FINAL_EVALUATION
-            for decision, take in play_on_host(env, layout, model, config, purpose, episode):
+            for _, decision, take in play_on_host(env, layout, model, config, purpose, episode):
                 game = enlarged(picture())
                 screens = {config.env: game}
                 if saliency:
-                    maps = saliency_maps(model, decision.stack, decision.values.q[0].argmax())
+                    best = decision.values.q[0].argmax()
+                    maps = saliency_maps(model, decision.stack, best, decision.memory)
                     value, advantage = (with_heat(game, np.asarray(x)) for x in maps)
                     screens = {"value saliency": value, "advantage saliency": advantage}
                 yield painter.frame(screens, decision, returns[-1])

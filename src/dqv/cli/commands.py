@@ -9,8 +9,11 @@ from typing import Any
 from dqv.analysis.evaluation import evaluate
 from dqv.cli.listing import listing
 from dqv.cli.summary import print_results, warn
+from dqv.logs.recording import Recording
 from dqv.runs import launch
-from dqv.runs.playing import saved_agents
+from dqv.runs.model_file import export_model, load_model
+from dqv.runs.playing import model_files, saved_agents
+from dqv.runs.saved import only_seed
 from dqv.settings.parsing import as_list
 
 
@@ -25,11 +28,15 @@ def resume(run: str, as_json: bool = False, **changes: Any) -> int:
         return print_results(launch.resume(run, **changes, progress_bar=True), as_json)
 
 
-def eval_(run: str, as_json: bool = False, **options: Any) -> int:
-    results = []
+def eval_(run: str, as_json: bool = False, record: str | None = None, **options: Any) -> int:
+    results, recording = [], None
     for trained, source, config in saved_agents(Path(run), warn, **options):
-        evaluation = evaluate(source, trained.model, config)
+        if record is not None:
+            recording = recording or Recording(record, source.spaces)
+        evaluation = evaluate(source, trained.model, config, recording)
         results.append({**evaluation.to_dict(), "seed": trained.config.seed, "step": trained.step})
+    if recording:
+        recording.write()
     return print_results(results, as_json)
 
 
@@ -39,6 +46,14 @@ def watch(run: str, video: str, saliency: bool = False, **options: Any) -> int:
     trained, source, config = next(saved_agents(Path(run), warn, **options))
     returns = record(Path(video), source, trained.model, config, config.eval_episodes, saliency)
     print(f"{video}: seed {trained.config.seed}, return {', '.join(f'{x:g}' for x in returns)}")
+    return 0
+
+
+def export(run: str, onnx: str, best: bool = False) -> int:
+    path = Path(run)
+    (file,) = model_files(only_seed(path).path if path.is_dir() else path, warn, best)
+    export_model(onnx, load_model(file))
+    print(onnx)
     return 0
 
 
@@ -82,6 +97,7 @@ COMMANDS: dict[str, Callable[..., int]] = {
     "resume": resume,
     "eval": eval_,
     "watch": watch,
+    "export": export,
     "study": study,
     "report": report,
     "list": list_,

@@ -16,6 +16,7 @@ from dqv.settings.schema import SETTINGS
 _SECTIONS = {
     "agent": "what to run",
     "rule": "agent and network",
+    "memory": "memory",
     "values": "values",
     "gamma": "learning",
     "replay": "replay",
@@ -40,7 +41,7 @@ def parse(argv: Sequence[str]) -> dict[str, Any]:
     """The command and the arguments that were really given."""
     parser = _Parser(prog="dqv", description="Fast value-based deep reinforcement learning.")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
-    for add in _train, _resume, _eval, _watch, _study, _report, _list:
+    for add in _train, _resume, _eval, _watch, _export, _study, _report, _list:
         summary = add.__doc__
         add(commands.add_parser(add.__name__[1:], help=summary, description=summary))
     if argv and not argv[0].startswith("-") and argv[0] not in commands.choices:
@@ -60,8 +61,8 @@ def parse(argv: Sequence[str]) -> dict[str, Any]:
     result = vars(arguments)
     for key in {"env_kwargs", "targets"} & result.keys():
         result[key] = _keywords(result[key])
-    if "hidden_sizes" in result:
-        result["hidden_sizes"] = " ".join(result["hidden_sizes"])
+    for key in {"hidden_sizes", "ignore_keys"} & result.keys():
+        result[key] = " ".join(result[key])
     return result
 
 
@@ -98,6 +99,7 @@ def _resume(parser: argparse.ArgumentParser) -> None:
 def _eval(parser: argparse.ArgumentParser) -> None:
     """Score saved agents on episodes apart from training, and check their value estimates."""
     _add_playing(parser, episodes=30)
+    parser.add_argument("--record", metavar="FILE", help="also write the episodes as an .npz log")
     _add_json(parser)
 
 
@@ -106,6 +108,13 @@ def _watch(parser: argparse.ArgumentParser) -> None:
     _add_playing(parser, episodes=1)
     parser.add_argument("--video", metavar="FILE", required=True, help="an .mp4 or .gif file")
     parser.add_argument("--saliency", action="store_true", help="add value and advantage maps")
+
+
+def _export(parser: argparse.ArgumentParser) -> None:
+    """Write a saved agent's greedy policy as an ONNX graph."""
+    parser.add_argument("run", help="a run with one seed, one seed's folder, or a model file")
+    parser.add_argument("--onnx", metavar="FILE", required=True, help="an .onnx file")
+    parser.add_argument("--best", action="store_true", help="use the best model, not the last")
 
 
 def _study(parser: argparse.ArgumentParser) -> None:
@@ -169,6 +178,7 @@ def _add_setting(parser: Any, field: dataclasses.Field) -> None:
         str: {"metavar": "NAME"},
         bool: {"nargs": "?", "const": True, "metavar": "BOOL"},
         tuple[int, ...]: {"nargs": "+", "metavar": "N"},
+        tuple[str, ...]: {"nargs": "+", "metavar": "NAME"},
         dict[str, Any]: {"nargs": "+", "action": "extend", "metavar": "KEY=VALUE"},
     }
     parser.add_argument(f"--{flag}", help=meaning, **shapes[field.type])

@@ -111,6 +111,19 @@ class Choice(NamedTuple):
 
     action: HostOrDevice
     is_greedy: HostOrDevice | None = None  # None where no return stops at exploration
+    memory: HostOrDevice | None = None  # of a recurrent policy, after this choice
+
+
+@dataclass(frozen=True)
+class History:
+    """The stretches of episodes that a batch's steps lie in, for a network with memory."""
+
+    memory: Array  # with which each stretch begins
+    observation_at: Callable[[HostOrDevice], Observation]
+    action: Array  # (stretches, time)
+    learned_steps: int  # no row of the batch lies later in its stretch
+    stretch: HostOrDevice  # these two say where each row lies
+    time: Array
 
 
 @dataclass(frozen=True)
@@ -129,6 +142,7 @@ class Sequences:
     weights: Array | float = 1.0  # of importance, for each sequence
     extras: Mapping[str, Array] = field(default_factory=dict)  # more arguments for the rule
     targets: "Targets | None" = None  # of the first steps, where they are known already
+    history: History | None = None
 
 
 class Transition(NamedTuple):

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from dqv.core import schedules
@@ -70,6 +71,8 @@ class Algorithm:
         """Roughly, the multiplications in an update's forward pass."""
         inputs = self.config.frame_stack * sum(math.prod(part.shape) for part in self._seen.parts)
         uses_of_weights = model.weight_count * max(model.representation.embedded_levels, 1)
+        if self.config.has_memory:  # its many small steps are what takes the time
+            uses_of_weights //= self.config.sequence_length
         return self.config.batch_size * max(uses_of_weights, _USES_OF_INPUT * inputs)
 
     def initial_state(self, start: Start) -> State:
@@ -77,26 +80,35 @@ class Algorithm:
         tally = Tally.empty(self.config, start.model.scaling.value_unit)
         return State(start.seed, learner, self.experience.empty(), tally)
 
-    def empty_stack(self) -> memory.Stack:
-        return memory.empty_stack(self.layout, self.config.num_envs, self.config.frame_stack)
+    def first_actor(self) -> Actor:
+        """It remembers nothing, and its choice is never carried out."""
+        config, layout, num_envs = self.config, self.layout, self.config.num_envs
+        choice = self.choice(
+            np.zeros((num_envs, *layout.action_shape), np.int32),
+            np.zeros(num_envs, bool),
+            memory.empty_memory(layout, num_envs, config),
+        )
+        return Actor(memory.empty_stack(layout, num_envs, config.frame_stack), choice)
 
     def act(
         self,
         model: Model,
         seed: Array,
         stack: memory.Stack,
+        remembered: Array | None,
         observation: Observation,
         begins: Array,
         step: Array,
     ) -> Actor:
         explore = exploration.in_training(self.config, model.actions, seed, step)
-        decision = acting.act(model, stack, observation, begins, explore)
+        decision = acting.act(model, stack, remembered, observation, begins, explore)
         # What untrained weights prefer is as good as random.
         has_learned = self._last_round(step - self.config.num_envs) > self._last_round(0)
-        return Actor(decision.stack, self.choice(decision.action, decision.is_greedy & has_learned))
+        choice = self.choice(decision.action, decision.is_greedy & has_learned, decision.memory)
+        return Actor(decision.stack, choice)
 
-    def choice(self, action: HostOrDevice, is_greedy: HostOrDevice) -> Choice:
-        return Choice(action, is_greedy if self.config.watkins_cut else None)
+    def choice(self, action: HostOrDevice, is_greedy: HostOrDevice, memory: HostOrDevice) -> Choice:
+        return Choice(action, is_greedy if self.config.watkins_cut else None, memory)
 
     def begin(self, state: State, observation: Observation) -> State:
         """Start an episode in every environment, truncating those that are open."""
@@ -109,7 +121,7 @@ class Algorithm:
             idle=~no,
             observation=observation,
         )
-        no_choice = self.choice(jnp.zeros((len(no), *self.layout.action_shape), jnp.int32), no)
+        no_choice = self.first_actor().choice
         experience = self.experience.add(state.experience, no_choice, self._for_learning(reset))
         return state._replace(experience=experience, tally=state.tally.restarted())
 
@@ -163,11 +175,11 @@ class Algorithm:
         sequences, places = self.experience.sample(state.experience, key, step, planned)
         learning_key = side_key(key, _LEARNING)
         learner, summary = self.learner.learn(state.learner, sequences, step, learning_key)
-        return state._replace(
-            learner=learner,
-            experience=self.experience.after_update(state.experience, places, summary.td_errors),
-            tally=state.tally.after_update(summary, step),
+        experience = self.experience.after_update(
+            state.experience, places, summary.td_errors, summary.memories
         )
+        tally = state.tally.after_update(summary, step)
+        return state._replace(learner=learner, experience=experience, tally=tally)
 
 
 def _update_key(state: State) -> Array:

@@ -22,8 +22,8 @@ class CompiledLoop(Loop):
     def begin(self, state: State, step: Array) -> Carry:
         algorithm, model = self.algorithm, state.learner.model
         environments, observation = self.env.reset(self._keys(state, Purpose.RESET, step))
-        stack, begins = algorithm.empty_stack(), jnp.ones(algorithm.config.num_envs, bool)
-        actor = algorithm.act(model, state.seed, stack, observation, begins, step)
+        (stack, choice), begins = algorithm.first_actor(), jnp.ones(algorithm.config.num_envs, bool)
+        actor = algorithm.act(model, state.seed, stack, choice.memory, observation, begins, step)
         return Carry(algorithm.begin(state, observation), actor, environments)
 
     def one_step(self, carry: Carry, step: Array) -> Carry:
@@ -32,9 +32,8 @@ class CompiledLoop(Loop):
         keys = self._keys(state, Purpose.ENVIRONMENT, step)
         environments, timestep = self.env.step(carry.environments, choice.action, keys)
         # Acting comes before learning, as in the host driver, which overlaps the two.
-        actor = self.algorithm.act(
-            state.learner.model, state.seed, stack, timestep.observation, timestep.begins, step
-        )
+        sight = timestep.observation, timestep.begins, step
+        actor = self.algorithm.act(state.learner.model, state.seed, stack, choice.memory, *sight)
         actor, state = lax.optimization_barrier((actor, state))  # or XLA copies the weights
         state = self._store_unless_flawed(state, choice, timestep, step)
         return Carry(self.algorithm.learn(state, step), actor, environments)

@@ -43,7 +43,9 @@ class Driver(abc.ABC):
         return (member,) if self.is_mapped else ()
 
     def model(self, member: int) -> Model:
-        return self._copied(self.state.learner.model, member)
+        learner = self.state.learner
+        model, average = self._copied((learner.model, learner.average), member)
+        return self.algorithm.learner.delivered(model, average, self.step)
 
     def tallies(self) -> list[Tally]:
         tally = jax.tree.map(np.array, self.state.tally)

@@ -37,8 +37,8 @@ class HostDriver(Driver):
         self.algorithm, self.env, self._seed = algorithm, env, int(start.seed)
         leaves, structure = jax.tree.flatten(start)
         self._programs = _programs(algorithm, structure, tuple(map(jax.typeof, leaves)))
-        start, self._empty_stack = device.placed(
-            (start, algorithm.empty_stack()), algorithm.update_size(start.model)
+        start, self._first_actor = device.placed(
+            (start, algorithm.first_actor()), algorithm.update_size(start.model)
         )
         self._packed_state: Packed = self._programs.initial_state(start)
         steps_per_round = math.ceil(algorithm.config.train_freq / algorithm.config.num_envs)
@@ -76,7 +76,7 @@ class HostDriver(Driver):
                 timestep = self.env.receive()
                 self.step += config.num_envs
                 self._queue.append(pack(_Entry(self.step, actor.choice, timestep)))
-                actor = self._act(actor.stack, timestep.observation, timestep.begins)
+                actor = self._act(actor, timestep.observation, timestep.begins)
         finally:
             self._work_off_queue()
         self._actor = actor
@@ -92,14 +92,16 @@ class HostDriver(Driver):
         observation = self.env.reset(host_seed(self._seed, Purpose.RESET, self.step))
         self._packed_state = self._programs.begin(self._packed_state, observation)
         begins = np.ones(self.algorithm.config.num_envs, bool)
-        return self._act(self._empty_stack, observation, begins)
+        return self._act(self._first_actor, observation, begins)
 
-    def _act(self, stack: Any, observation: Observation, begins: np.ndarray) -> Actor:
+    def _act(self, actor: Actor, observation: Observation, begins: np.ndarray) -> Actor:
         sight = self._programs.sight.pack_on_host((observation, begins, self.step))
-        pushed, choice_rows = self._programs.act(self._packed_state, stack, sight)
+        pushed, memory, choice_rows = self._programs.act(
+            self._packed_state, actor.stack, actor.choice.memory, sight
+        )
         rows, shape = np.asarray(choice_rows), self.algorithm.layout.action_shape
         choice = Choice(rows[: shape[0]].T, *rows[shape[0] :]) if shape else Choice(*rows)
-        return Actor(stack if pushed is None else pushed, choice)
+        return Actor(actor.stack if pushed is None else pushed, choice._replace(memory=memory))
 
     def _work_off_queue(self) -> None:
         if not self._queue:
@@ -131,9 +133,8 @@ class _Programs:
             idle=flags,
             observation=frame,
         )
-        actions = batch("int32", *layout.action_shape)
         self.sight = Packing((frame, flags, step))
-        self.entry = Packing(_Entry(step, algorithm.choice(actions, flags), timestep))
+        self.entry = Packing(_Entry(step, algorithm.first_actor().choice, timestep))
         self.state = Packing(jax.eval_shape(algorithm.initial_state, start))
 
         options = device.compiler_options(algorithm.update_size(start.model))
@@ -146,13 +147,16 @@ class _Programs:
     def _begin(self, packed: Packed, observation: Observation) -> Packed:
         return self.state.pack(self._algorithm.begin(self.state.unpack(packed), observation))
 
-    def _act(self, packed: Packed, stack: Any, sight: Packed) -> tuple[Any, Array]:
+    def _act(
+        self, packed: Packed, stack: Any, memory: Any, sight: Packed
+    ) -> tuple[Any, Any, Array]:
         state, algorithm = self.state.unpack(packed), self._algorithm
         model = lax.optimization_barrier(state.learner.model)  # or unpacking slows products down
-        actor = algorithm.act(model, state.seed, stack, *self.sight.unpack(sight))
+        actor = algorithm.act(model, state.seed, stack, memory, *self.sight.unpack(sight))
         stack = actor.stack if algorithm.config.frame_stack > 1 else None
-        # A row for each of the action's dimensions, and for each other field
-        return stack, jnp.vstack([x.T for x in jax.tree.leaves(actor.choice)])
+        # A row for each of the action's dimensions, and one for whether it was greedy
+        rows = jnp.vstack([x.T for x in jax.tree.leaves(actor.choice._replace(memory=None))])
+        return stack, actor.choice.memory, rows
 
     def _store_and_learn(self, packed: Packed, queue: Packed) -> Packed:
         algorithm = self._algorithm

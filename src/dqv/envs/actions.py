@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from dqv.core.errors import UsageError
+from dqv.core.errors import ContractError, UsageError
 from dqv.core.types import HostOrDevice
+from dqv.envs.leaves import whole_numbers
 
 
 class ActionSpace:
@@ -24,6 +25,7 @@ class ActionSpace:
                 raise _not_discrete(space)
         if counts.size == 0:
             raise UsageError(f"the action space {space} is empty: there is nothing to choose.")
+        self._space = space
         self._dtype, self._first = space.dtype, np.broadcast_to(first, counts.shape)
         is_discrete = isinstance(space, spaces.Discrete)
         self.dimensions: tuple[int, ...] = () if is_discrete else tuple(counts.ravel().tolist())
@@ -37,6 +39,21 @@ class ActionSpace:
         """For a batch."""
         values = indices.reshape(len(indices), *self._first.shape) + self._first
         return values.astype(self._dtype) if isinstance(values, np.ndarray) else values
+
+    def indices(self, values: Any) -> np.ndarray:
+        """The way back, for a batch that is not yet known to be of this space."""
+        try:
+            indices = (np.asarray(values) - self._first).reshape(len(values), -1)
+        except (TypeError, ValueError):
+            indices = np.empty((len(values), 0))
+        counts = np.array(self.dimensions or [self.choices])
+        fits = indices.shape[1] == len(counts) and np.size(values) == indices.size
+        if not (fits and whole_numbers(indices, 0, counts - 1, np).all()):
+            raise ContractError(
+                f"{np.asarray(values[0], object).tolist()!r:.80}, which is not in {self._space}. "
+                "Give the environment's own actions."
+            )
+        return (indices if self.dimensions else indices[:, 0]).astype(np.int32)
 
     def legal(self, masks: HostOrDevice, xp: Any = np) -> HostOrDevice:
         """A dimension in which a mask allows nothing, as at an episode's end, allows all."""

@@ -2,7 +2,7 @@
 
 import contextlib
 import copy
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Collection, Generator, Iterator
 from typing import Any
 
 import gymnasium
@@ -30,11 +30,17 @@ class FactorySource(Source):
     may_fail_to_open = True
 
     def __init__(
-        self, name: str, make: Callable[..., gymnasium.Env], probe: gymnasium.Env, has_id: bool
+        self,
+        name: str,
+        make: Callable[..., gymnasium.Env],
+        probe: gymnasium.Env,
+        has_id: bool,
+        ignored: Collection[str] = (),
     ) -> None:
         self.name, self._make, self.has_id = name, make, has_id
         with probe:
-            self.spaces, self.time_limit = _spaces_of(probe), _time_limit_of(probe)
+            self.spaces, self.shows_codes = _spaces_of(probe, ignored)
+            self.time_limit = _time_limit_of(probe)
             self._render_modes = probe.metadata.get("render_modes") or ()
             self._renders = probe.render_mode == "rgb_array"
             self.frames_per_second = probe.metadata.get("render_fps") or self.frames_per_second
@@ -78,7 +84,7 @@ class InstanceSource(Source):
 
     has_id, may_fail_to_open = False, True
 
-    def __init__(self, env: gymnasium.Env | VectorEnv) -> None:
+    def __init__(self, env: gymnasium.Env | VectorEnv, ignored: Collection[str] = ()) -> None:
         self._env, self._trains = env, True
         self.name = f"<{env.spec.id if env.spec else type(env.unwrapped).__name__} object>"
         if self._is_in_training():
@@ -86,7 +92,8 @@ class InstanceSource(Source):
                 f"{self.name} is being trained on, and playing in it would break its episodes. "
                 "Pass a second one."
             )
-        self.spaces, self.time_limit = _spaces_of(env), _time_limit_of(env)
+        self.spaces, self.shows_codes = _spaces_of(env, ignored)
+        self.time_limit = _time_limit_of(env)
         self.fixed_num_envs = env.num_envs if isinstance(env, VectorEnv) else 1
 
     def open(self, config: Config) -> HostEnv:
@@ -179,8 +186,8 @@ def _layers(env: Any) -> Iterator[Any]:
             yield from _layers(inner)
 
 
-def _spaces_of(env: gymnasium.Env | VectorEnv) -> Spaces:
-    """Only a reset shows whether actions are masked, and whether the spaces tell the truth."""
+def _spaces_of(env: gymnasium.Env | VectorEnv, ignored: Collection[str]) -> tuple[Spaces, bool]:
+    """Only a reset shows masks, whether the spaces tell the truth, and whether grids hold codes."""
     prefix = "single_" if isinstance(env, VectorEnv) else ""
     declared: list[Any] = []
     for name in f"{prefix}observation_space", f"{prefix}action_space":
@@ -191,7 +198,7 @@ def _spaces_of(env: gymnasium.Env | VectorEnv) -> Spaces:
                 f"the environment's {name} is {space!r}. Set it to one of gymnasium.spaces."
             )
     observation_space, action_space = declared
-    plain = Spaces(observation_space, action_space)
+    plain = Spaces(observation_space, action_space, ignored=ignored)
     if plain.mask_leaf is None and any(leaf.path == (MASK,) for leaf in plain.leaves):
         raise ContractError(
             f'observation["{MASK}"] must have one entry for each of the '
@@ -200,17 +207,17 @@ def _spaces_of(env: gymnasium.Env | VectorEnv) -> Spaces:
     try:
         observation, info = contract.checked_reset(env.reset, seed=0)
         if isinstance(env, VectorEnv):
-            plain.read(observation, (env.num_envs,))
+            values = plain.read(observation, (env.num_envs,))
             infos = infos_of_each(info, env.num_envs)
         else:
-            plain.read_each([observation])
+            values = plain.read_each([observation])
             infos = [info]
         masked = masks.mask_method(env) is not None or any(MASK in info for info in infos)
-        spaces = Spaces(observation_space, action_space, masked)
+        spaces = Spaces(observation_space, action_space, masked, ignored)
         masks.legal_by(infos, [None] * len(infos), spaces)
     except ContractError as error:
         raise error.at_first_reset() from None
-    return spaces
+    return spaces, spaces.shows_codes(values)
 
 
 def _time_limit_of(env: gymnasium.Env | VectorEnv) -> int | None:

@@ -6,7 +6,7 @@ import importlib
 import math
 import sys
 import types
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Collection, Generator
 from typing import Any
 
 import gymnasium
@@ -20,7 +20,6 @@ from dqv.core.randomness import Purpose, as_fast, key_for
 from dqv.core.types import Array, Flaw, Observation, TimeStep
 from dqv.envs import contract
 from dqv.envs.gymnasium_sources import FactorySource
-from dqv.envs.leaves import check_structure
 from dqv.envs.source import HostEnv, Source
 from dqv.envs.spaces import MASK, Spaces
 from dqv.settings import Config
@@ -30,11 +29,18 @@ _REWARD = -1  # a flaw's place; an observation's leaves count from 1
 
 
 class GymnaxSource(Source):
-    def __init__(self, name: str, env: Any, params: Any = None, has_id: bool = True) -> None:
+    def __init__(
+        self,
+        name: str,
+        env: Any,
+        params: Any = None,
+        has_id: bool = True,
+        ignored: Collection[str] = (),
+    ) -> None:
         self.name, self._env, self.has_id = name, env, has_id
         self._params = env.default_params if params is None else params
         observations, actions = env.observation_space(self._params), env.action_space(self._params)
-        self.spaces = Spaces(_converted(observations), _converted(actions))
+        self.spaces = Spaces(_converted(observations), _converted(actions), ignored=ignored)
         limit = getattr(self._params, "max_steps_in_episode", None)
         self.time_limit = None if limit is None else int(limit)
         self.compiled = self
@@ -124,13 +130,13 @@ class GymnaxSource(Source):
         keys = key_for(np.uint32(0), Purpose.RESET, np.arange(_RESETS_CHECKED))
         raw = jax.jit(jax.vmap(lambda key: self._env.reset(key, self._params)[0]))(keys)
         try:
-            check_structure(self.spaces.observation, after_a_step)
+            self.spaces.check_structure(after_a_step)
             for leaf in self.spaces.leaves:
                 # gymnax's own environments may declare a picture and give it flat.
                 values = np.asarray(leaf.pick(raw))
                 if values[0].size == math.prod(leaf.shape):
                     values = values.reshape(-1, *leaf.shape)
-                leaf.read(values, (_RESETS_CHECKED,))
+                self.shows_codes |= leaf.shows_codes(leaf.read(values, (_RESETS_CHECKED,)))
         except ContractError as error:
             raise error.given_by().at_first_reset() from None
 

@@ -4,7 +4,7 @@ import functools
 import math
 import operator
 import reprlib
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,8 @@ from dqv.core.types import HostOrDevice
 from dqv.envs.space_json import from_json, to_json
 
 Path = tuple[Any, ...]  # keys and indices, from an observation down to one of its leaves
+
+GRID_CODES, LARGEST_GRID = 16, 32 * 32 * 4
 
 _LARGEST_FLOAT = np.finfo(np.float32).max
 _WIDER_THAN_FLOAT32 = ("float64", "int64", "uint64", "int32", "uint32")
@@ -71,6 +73,18 @@ class Leaf:
     def features(self, array: HostOrDevice, xp: Any) -> HostOrDevice:
         return array.reshape(-1, self.size)
 
+    def values(self, features: np.ndarray) -> np.ndarray:
+        """The way back from `features`."""
+        return features.reshape(-1, *self.shape).astype(self.space.dtype)
+
+    def shows_codes(self, values: np.ndarray) -> bool:
+        """Whether these look like a small grid of numbered kinds of things, and not a picture."""
+        space = self.space
+        is_grid = len(self.shape) >= 2 and self.size <= LARGEST_GRID
+        if not (is_grid and isinstance(space, spaces.Box) and space.dtype.kind in "iu"):
+            return False
+        return any(1 < highest < GRID_CODES for highest in (values.max(), space.high.max()))
+
     def refusal(self, value: float) -> ContractError:
         if not math.isfinite(value):
             return NotFiniteError(
@@ -122,6 +136,10 @@ class Categories(Leaf):
         if self._counts.size > 1:
             fields = xp.repeat(fields, self._counts.ravel(), axis=1)
         return fields == self._value_of_each_feature
+
+    def values(self, features: np.ndarray) -> np.ndarray:
+        chosen = np.broadcast_to(self._value_of_each_feature, features.shape)[features != 0]
+        return super().values(chosen)
 
     @functools.cached_property
     def _value_of_each_feature(self) -> np.ndarray:
@@ -178,11 +196,30 @@ def leaves_of(space: spaces.Space, path: Path = ()) -> Iterator[Leaf]:
         yield _kind_of(space, path)(from_json(to_json(space)), path)  # as a loaded model sees it
 
 
-def check_structure(space: Any, value: Any) -> None:
+def without(space: Any, ignored: Collection[str]) -> spaces.Space:
+    """Keys with these names are left out of every Dict in it."""
+    if not ignored:
+        return space
+    if isinstance(space, spaces.Dict):
+        return spaces.Dict([(k, without(x, ignored)) for k, x in space.items() if k not in ignored])
+    if isinstance(space, spaces.Tuple):
+        return spaces.Tuple(without(x, ignored) for x in space)
+    return space
+
+
+def keys_in(space: Any) -> Iterator[Any]:
+    if isinstance(space, spaces.Dict):
+        yield from space.keys()
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        for inner in space.values() if isinstance(space, spaces.Dict) else space:
+            yield from keys_in(inner)
+
+
+def check_structure(space: Any, value: Any, ignored: Collection[str] = ()) -> None:
     """Refuse dicts and tuples that lack some of the space's entries, or have others."""
     if isinstance(space, spaces.Dict):
         keys: Any = space.spaces.keys()
-        fits = hasattr(value, "keys") and value.keys() == keys
+        fits = hasattr(value, "keys") and keys in (value.keys(), value.keys() - ignored)
     elif isinstance(space, spaces.Tuple):
         keys = range(len(space))
         # A matrix is refused, as its rows could be observations or their entries.
@@ -197,12 +234,17 @@ def check_structure(space: Any, value: Any) -> None:
             "declare a space that has these."
         )
     for key in keys:
-        check_structure(space[key], value[key])
+        check_structure(space[key], value[key], ignored)
 
 
 def whole_numbers(array: HostOrDevice, low: Any, high: Any, xp: Any) -> HostOrDevice:
     in_range = (low <= array) & (array <= high)
     return in_range if array.dtype.kind in "biu" else in_range & (array == xp.round(array))
+
+
+def flat_name(path: Path) -> str:
+    """In a file."""
+    return "/".join(map(str, path))
 
 
 def place_of(path: Path) -> str:
@@ -226,6 +268,6 @@ def _kind_of(space: spaces.Space, path: Path) -> type[Leaf]:
     if isinstance(space, spaces.Sequence | spaces.Graph):
         name += " has no fixed size, so it"
         remedy = "Pad it to a Box with gymnasium.wrappers.TransformObservation."
-    elif path:
-        remedy = "Keep only the other entries with gymnasium.wrappers.FilterObservation."
+    if path and isinstance(key := path[-1], str):
+        remedy += f" Or leave it out with ignore_keys={[key]}, which is --ignore-keys {key}."
     raise UsageError(f"{name} cannot be a network's input. {remedy}")

@@ -5,7 +5,7 @@ import functools
 import importlib
 import importlib.util
 import sys
-from collections.abc import Generator
+from collections.abc import Collection, Generator
 from pathlib import Path
 from typing import Any
 
@@ -27,13 +27,13 @@ from dqv.settings import Config
 CLASSIC = ("CartPole-v1", "Acrobot-v1", "MountainCar-v0")
 
 
-def find_source(env: Any, env_kwargs: dict[str, Any]) -> Source:
+def find_source(env: Any, env_kwargs: dict[str, Any], ignored: Collection[str] = ()) -> Source:
     """`env` is an id, a Gymnasium or gymnax environment, or a function that makes one."""
     if isinstance(env, Source):
         return env
     if isinstance(env, str):
-        return _from_id(env.strip(), env_kwargs)
-    if source := _from_object(env):
+        return _from_id(env.strip(), env_kwargs, ignored)
+    if source := _from_object(env, ignored):
         if env_kwargs:
             raise UsageError("env_kwargs cannot change an environment that is already made.")
         return source
@@ -42,12 +42,12 @@ def find_source(env: Any, env_kwargs: dict[str, Any]) -> Source:
         made = make()
         if isinstance(made, gymnasium.Env):
             name = made.spec.id if made.spec else type(made.unwrapped).__name__
-            source = FactorySource(f"<{name} factory>", make, made, has_id=False)
+            source = FactorySource(f"<{name} factory>", make, made, has_id=False, ignored=ignored)
             with contextlib.closing(source.open_for_evaluation(Config(), 1)) as second:
                 if isinstance(second, SerialEnvs) and second.envs[0].unwrapped is made.unwrapped:
                     raise same_environment_again()
             return source
-        if source := _from_object(made):
+        if source := _from_object(made, ignored):
             return source
         env = made
     if any(base.__module__.startswith("gym.") for base in type(env).__mro__):
@@ -82,16 +82,17 @@ def import_module(name: str) -> Any:
         ) from None
 
 
-def _from_object(env: Any) -> Source | None:
+def _from_object(env: Any, ignored: Collection[str]) -> Source | None:
     if isinstance(env, gymnasium.Env | VectorEnv):
-        return InstanceSource(env)
+        return InstanceSource(env, ignored)
     env, params = env if isinstance(env, tuple) and len(env) == 2 else (env, None)
     if not isinstance(env, type) and hasattr(env, "default_params"):
-        return gymnax_envs.GymnaxSource(f"<{type(env).__name__} object>", env, params, has_id=False)
+        name = f"<{type(env).__name__} object>"
+        return gymnax_envs.GymnaxSource(name, env, params, has_id=False, ignored=ignored)
     return None
 
 
-def _from_id(name: str, env_kwargs: dict[str, Any]) -> Source:
+def _from_id(name: str, env_kwargs: dict[str, Any], ignored: Collection[str]) -> Source:
     if not name:
         raise UsageError("no environment was given. Name one, such as --env CartPole-v1.")
     module, _, env_id = name.rpartition(":")
@@ -128,7 +129,7 @@ def _from_id(name: str, env_kwargs: dict[str, Any]) -> Source:
     if env_id in gymnax_ids and (module == "gymnax" or env_id not in gymnasium.registry):
         with _making(name):
             made = sys.modules["gymnax"].make(env_id, **env_kwargs)
-        return gymnax_envs.GymnaxSource(name, *made)
+        return gymnax_envs.GymnaxSource(name, *made, ignored=ignored)
     limit = env_kwargs.get("max_episode_steps", 1)
     if not isinstance(limit, int) or not (limit > 0 or limit == -1):
         raise UsageError(f"max_episode_steps must be a whole number above 0, not {limit!r}.")
@@ -136,7 +137,7 @@ def _from_id(name: str, env_kwargs: dict[str, Any]) -> Source:
         # A worker process has not seen the registration, so it gets the spec itself.
         make = functools.partial(make_by_spec, gymnasium.spec(env_id), **env_kwargs)
         probe = make()
-    return FactorySource(name, make, probe, has_id=True)
+    return FactorySource(name, make, probe, has_id=True, ignored=ignored)
 
 
 @contextlib.contextmanager

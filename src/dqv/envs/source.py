@@ -51,6 +51,7 @@ class Source(abc.ABC):
     may_fail_to_open: bool = False  # beside the environments that train
     bytes_per_env: int = 0  # where one takes much memory
     spaces: Spaces
+    shows_codes: bool = False  # in a small grid, by its first observation
     time_limit: int | None = None
     fixed_num_envs: int | None = None  # where the user handed over the environments themselves
     compiled: CompiledEnv | None = None

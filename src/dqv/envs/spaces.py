@@ -1,7 +1,7 @@
 """From Gymnasium's spaces to arrays: images stay images, and all else joins one vector."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ from gymnasium import spaces
 from dqv.core.errors import ContractError, UsageError
 from dqv.core.types import HostOrDevice, Layout, Observation, Part
 from dqv.envs.actions import ActionSpace
-from dqv.envs.leaves import Leaf, check_structure, leaves_of
+from dqv.envs.leaves import Leaf, Path, check_structure, keys_in, leaves_of, without
 
 MASK = "action_mask"
 
@@ -21,10 +21,19 @@ _SMALLEST_FLOAT_PLANE = 36  # a smaller matrix of floats is more often a table t
 class Spaces:
     """An environment's observation and action spaces, and how its observations are encoded.
 
-    `masked` says whether it gives masks beside its observations.
+    `masked` says whether it gives masks beside its observations. `ignored` names entries of a
+    Dict that are no part of them.
     """
 
-    def __init__(self, observation: spaces.Space, action: spaces.Space, masked: bool = False):  # noqa: ANN204
+    def __init__(
+        self,
+        observation: spaces.Space,
+        action: spaces.Space,
+        masked: bool = False,
+        ignored: Collection[str] = (),
+    ) -> None:
+        self.ignored, self.declared_keys = tuple(ignored), list(keys_in(observation))
+        observation = without(observation, ignored)
         self.observation, self.action, self.actions = observation, action, ActionSpace(action)
         choices, dimensions = self.actions.choices, self.actions.dimensions
         leaves = list(leaves_of(observation))
@@ -54,7 +63,7 @@ class Spaces:
     ) -> list[np.ndarray]:
         """Each leaf's checked values, from observations batched as a vector environment does."""
         try:
-            check_structure(self.observation, batch)
+            self.check_structure(batch)
             return [leaf.read(leaf.pick(batch), leading) for leaf in self.leaves]
         except ContractError as error:
             raise error.given_by(giver) from None
@@ -64,7 +73,7 @@ class Spaces:
         try:
             if self.leaves[0].path:
                 for observation in observations:
-                    check_structure(self.observation, observation)
+                    self.check_structure(observation)
             return [
                 leaf.read([leaf.pick(x) for x in observations], (len(observations),))
                 for leaf in self.leaves
@@ -85,6 +94,22 @@ class Spaces:
             own = rows[:, -self.layout.num_actions :] != 0  # of a stack of masks, the newest
             mask = own if mask is None else own & mask
         return Observation(parts, None if mask is None else self.actions.legal(mask, xp))
+
+    def decoded(self, observation: Observation) -> dict[Path, np.ndarray]:
+        """Each leaf's values, from what `encode` gave."""
+        image_count = len(self.leaves) - len(self._others)
+        features = list(observation.parts[:image_count])
+        if self._others:
+            joined, *remainder = (x.reshape(len(x), -1) for x in observation.parts[image_count:])
+            joined = joined.astype(float) + remainder[0] if remainder else joined
+            features += np.split(joined, np.cumsum([x.size for x in self._others])[:-1], axis=1)
+        return {leaf.path: leaf.values(x) for leaf, x in zip(self.leaves, features, strict=True)}
+
+    def shows_codes(self, values: list[np.ndarray]) -> bool:
+        return any(leaf.shows_codes(x) for leaf, x in zip(self.leaves, values, strict=True))
+
+    def check_structure(self, observation: Any) -> None:
+        check_structure(self.observation, observation, self.ignored)
 
     def check_matches(self, other: "Spaces", name: str) -> None:
         """Refuse an environment whose observations or actions mean something else."""

@@ -37,7 +37,8 @@ class Experience(abc.ABC):
         """What is settled for a whole round. Each of its updates gets one row, as `planned`."""
         return None
 
-    def after_update(self, state: Any, places: Any, td_errors: Array) -> Any:
+    def after_update(self, state: Any, places: Any, td_errors: Array, memories: Any) -> Any:
+        """`memories` are what a recurrent network had after each of the batch's steps."""
         return state
 
     @property

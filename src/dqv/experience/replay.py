@@ -15,6 +15,7 @@ from dqv.experience import sum_tree
 from dqv.experience.base import Experience, Sample
 from dqv.experience.priorities import Proportional, Rank
 from dqv.experience.ring import MOST_LOST, Ring, RingState
+from dqv.experience.stretches import Rows, draws_per_batch, read_around, rows_per_draw
 from dqv.settings import Config
 
 _NO_SLOT = -1
@@ -35,7 +36,7 @@ class UniformReplay(Experience):
         self.config = config
         # The newest transition must outlive the frames that one step can write.
         capacity = max(math.ceil(config.buffer_size / config.num_envs), MOST_LOST)
-        self.ring = Ring(layout, config.num_envs, capacity, config.frame_stack, config.watkins_cut)
+        self.ring = Ring.of(layout, config, capacity)
 
     def empty(self) -> ReplayState:
         return ReplayState(self.ring.empty())
@@ -47,10 +48,24 @@ class UniformReplay(Experience):
         ring = state.ring
         # The lanes' transitions are laid end to end.
         lane_ends = jnp.cumsum(ring.count - ring.oldest)
-        index = random_below(key, lane_ends[-1], self.config.batch_size)
+        index = random_below(key, lane_ends[-1], draws_per_batch(self.config))
         lane = jnp.searchsorted(lane_ends, index, side="right", method="compare_all")
         number = (ring.count - lane_ends)[lane] + index
-        return Sample(self.ring.read(ring, lane, number, self.config.n_steps))
+        return self._sample_at(ring, Rows(lane, number), key)
+
+    def after_update(
+        self, state: ReplayState, places: Rows, td_errors: Array, memories: Array | None
+    ) -> ReplayState:
+        if memories is None:
+            return state
+        # Stored memories grow stale as the weights change, and a log comes without any.
+        return state._replace(ring=self.ring.with_memories(state.ring, *places, memories))
+
+    def _sample_at(self, ring: RingState, drawn: Rows, key: Array) -> Sample:
+        config = self.config
+        return Sample(
+            *read_around(self.ring, ring, drawn, config.n_steps, ring.oldest, key, config)
+        )
 
 
 class PrioritizedReplay(UniformReplay):
@@ -86,25 +101,30 @@ class PrioritizedReplay(UniformReplay):
         return ReplayState(ring, self.priorities.turn_over(state.priorities, slots, is_filled))
 
     def sample(self, state: ReplayState, key: Array, step: Array, planned: Any = None) -> Sample:
-        ring, batch_size = state.ring, self.config.batch_size
+        ring, batch_size = state.ring, draws_per_batch(self.config)
         within_stratum, fine = jax.random.uniform(key, (2, batch_size), jnp.float32)
         fractions = (np.arange(batch_size, dtype=np.float32) + within_stratum) / batch_size
         slots, masses = sum_tree.draw(state.priorities.tree, fractions, fine)
         row, lane = jnp.divmod(slots, self.ring.lanes)
         number = ring.oldest[lane] + (row - ring.oldest[lane]) % self.ring.slots
-        sequences = self.ring.read(ring, lane, number, self.config.n_steps)
+        sequences, rows = self._sample_at(ring, Rows(lane, number), key)
         weights = (masses.min() / masses) ** jnp.float32(self.beta(step))
-        return Sample(dataclasses.replace(sequences, weights=weights), slots)
+        weights = jnp.repeat(weights, rows_per_draw(self.config))
+        return Sample(dataclasses.replace(sequences, weights=weights), rows)
 
     def before_round(self, state: ReplayState, round_: schedules.Round) -> ReplayState:
         # Ranking reads every slot. At this period its cost per step does not grow with the size.
         is_due = round_.is_due(max(1_000, self.config.buffer_size // 128))
         return state._replace(priorities=self.priorities.reviewed(state.priorities, is_due))
 
-    def after_update(self, state: ReplayState, places: Array, td_errors: Array) -> ReplayState:
-        return state._replace(
-            priorities=self.priorities.update(state.priorities, places, td_errors)
+    def after_update(
+        self, state: ReplayState, places: Rows, td_errors: Array, memories: Array | None
+    ) -> ReplayState:
+        slots = self._slot(places.number, places.lane)
+        state = state._replace(
+            priorities=self.priorities.update(state.priorities, slots, td_errors)
         )
+        return super().after_update(state, places, td_errors, memories)
 
     def _slot(self, number: Array, lane: Any) -> Array:
         return number % self.ring.slots * self.ring.lanes + lane

@@ -5,13 +5,15 @@ own, so a lane numbers its frames and its transitions apart.
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from dqv.core.types import Array, Choice, Layout, Observation, Sequences, TimeStep
+from dqv.networks.recurrent import memory_width
+from dqv.settings import Config
 
 T = TypeVar("T")
 
@@ -25,6 +27,7 @@ class Record(NamedTuple):
     reward: Array
     terminal: Array
     is_greedy: Array | None
+    memory: Array | None  # the policy's, after this step
 
 
 class RingState(NamedTuple):
@@ -45,6 +48,12 @@ class Ring:
     capacity: int  # transitions in a lane
     stack: int
     keeps_greedy: bool
+    memory_width: int = 0
+
+    @classmethod
+    def of(cls, layout: Layout, config: Config, capacity: int) -> "Ring":
+        width = memory_width(layout, config) if config.has_memory else 0
+        return cls(layout, config.num_envs, capacity, config.frame_stack, config.watkins_cut, width)
 
     @property
     def slots(self) -> int:
@@ -63,6 +72,7 @@ class Ring:
             reward=zeros("float32"),
             terminal=zeros("bool"),
             is_greedy=zeros("bool") if self.keeps_greedy else None,
+            memory=zeros("float32", self.memory_width) if self.memory_width else None,
         )
         frame, age, oldest, count = jnp.zeros((4, self.lanes), "int32")
         return RingState(Observation(parts, all_legal), records, frame, age, oldest, count)
@@ -71,7 +81,13 @@ class Ring:
         """Store a step of every lane. An idle lane begins an episode, truncating any open one."""
         moved = ~step.idle
         record = Record(
-            ring.frame, ring.age, choice.action, step.reward, step.terminal, choice.is_greedy
+            frame=ring.frame,
+            age=ring.age,
+            action=choice.action,
+            reward=step.reward,
+            terminal=step.terminal,
+            is_greedy=choice.is_greedy,
+            memory=choice.memory,
         )
         records = self._write(ring.records, ring.count, record, moved)
         steps_taken = moved.astype(jnp.int32)
@@ -106,6 +122,20 @@ class Ring:
                 ring, lane, first_frame + time, first_age + time
             ),
         )
+
+    def record(self, ring: RingState, lane: Array, number: Array) -> Record:
+        return self._read(ring.records, number, lane)
+
+    def memory_before(self, ring: RingState, lane: Array, number: Array) -> Array:
+        """The ring has slots to spare, so even the oldest transition's forerunner is still here."""
+        has_forerunner = self.record(ring, lane, number).age > 0
+        stored: Any = self.record(ring, lane, number - 1).memory
+        return jnp.where(has_forerunner[:, None], stored, 0)
+
+    def with_memories(self, ring: RingState, lane: Array, number: Array, new: Array) -> RingState:
+        stored: Any = ring.records.memory
+        memory = stored.at[number % self.slots, lane].set(new, mode="promise_in_bounds")
+        return ring._replace(records=ring.records._replace(memory=memory))
 
     def _stack(self, ring: RingState, lane: Array, frame: Array, age: Array) -> Observation:
         steps_back = np.arange(self.stack)[::-1]

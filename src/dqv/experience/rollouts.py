@@ -13,6 +13,7 @@ from dqv.core.randomness import drawn_once
 from dqv.core.types import Array, Choice, Layout, Sequences, Targets, TimeStep
 from dqv.experience.base import Experience, LambdaReturns, Sample
 from dqv.experience.ring import MOST_LOST, Ring, RingState
+from dqv.experience.stretches import Rows, draws_per_batch, read_around
 from dqv.settings import Config
 
 _NEGLIGIBLE = 1e-3  # the share of windows that would have been longer than the longest
@@ -32,8 +33,8 @@ class Rollouts(Experience):
         self.config = config
         self.length = config.rollout_length
         # Any step may be truncated, and then takes a second frame.
-        capacity = MOST_LOST * self.length
-        self.ring = Ring(layout, config.num_envs, capacity, config.frame_stack, config.watkins_cut)
+        kept = self.length + (config.burn_in if config.has_memory else 0)
+        self.ring = Ring.of(layout, config, MOST_LOST * kept)
 
     def empty(self) -> RingState:
         return self.ring.empty()
@@ -46,7 +47,7 @@ class Rollouts(Experience):
         first = state.count - self.length
         # Resets that count as steps leave the first rollout short.
         time = jnp.clip(time, (state.oldest - first)[lane], self.length - 1)
-        if self.config.learns_distributions:
+        if self.config.learns_distributions or self.config.has_memory:
             return Minibatch(lane, first[lane] + time, None)
 
         def steps_from(time: Array) -> Sequences:
@@ -60,12 +61,17 @@ class Rollouts(Experience):
         if targets is not None:
             sequences = self.ring.read(state, lane, number, 1)
             return Sample(dataclasses.replace(sequences, targets=targets))
-        # Averaging returns would narrow their distribution. So each window draws its length, and
-        # the targets are a mixture in the λ-return's proportions.
+        # Averaging returns would narrow their distribution, and with memory a step has no value
+        # apart from its stretch. So each window draws its length, and the targets are a mixture in
+        # the λ-return's proportions.
         chances = self.config.td_lambda ** np.arange(self.length, dtype=np.float32)
         chances = chances[chances > _NEGLIGIBLE]
-        sequences = self.ring.read(state, lane, number, len(chances))
-        is_in_window = drawn_once(jax.random.uniform, key, len(lane))[:, None] < chances
+        drawn = Rows(*(x[: draws_per_batch(self.config)] for x in (lane, number)))
+        earliest = jnp.maximum(state.count - self.length, state.oldest)
+        sequences, rows = read_around(
+            self.ring, state, drawn, len(chances), earliest, key, self.config
+        )
+        is_in_window = drawn_once(jax.random.uniform, key, len(rows.lane))[:, None] < chances
         return Sample(
             dataclasses.replace(sequences, is_recorded=sequences.is_recorded & is_in_window)
         )

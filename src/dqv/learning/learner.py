@@ -20,7 +20,7 @@ from dqv.networks import Model
 from dqv.networks.layouts import Network, scale_outputs
 from dqv.settings import Config
 
-_REVISION_INTERVAL = 512  # steps between revisions of the scaling
+REVISION_INTERVAL = 512  # steps between revisions of the scaling
 _LARGEST_GROWTH = 10  # of output weights at a revision
 # Observations narrow as a policy settles. Only a replay can teach the other states anew after that.
 _SLACK_WITHOUT_REPLAY = 5
@@ -33,6 +33,15 @@ class LearnerState(NamedTuple):
     rates: Rates
     statistics: Statistics
     reach: ArrayOrNone  # the lowest and highest recent target, where bins follow them
+    average: Network | None  # of the recent weights
+
+    def with_networks(self, change: Callable[[Network], Network]) -> "LearnerState":
+        """The online, target and average networks, all changed alike."""
+        return self._replace(
+            model=dataclasses.replace(self.model, network=change(self.model.network)),
+            target_network=change(self.target_network),
+            average=self.average and change(self.average),
+        )
 
 
 class Learner:
@@ -47,7 +56,19 @@ class Learner:
         statistics = Statistics.empty(model.scaling)
         follows_targets = self.config.has_bins and not self.config.fixes_range
         reach = value_range.reach_of(model.representation) if follows_targets else None
-        return LearnerState(model, model.network, optimizer_state, rates, statistics, reach)
+        average = model.network if self.config.weight_averaging else None
+        return LearnerState(
+            model, model.network, optimizer_state, rates, statistics, reach, average
+        )
+
+    def delivered(self, model: Model, average: Network | None, step: Any) -> Model:
+        """The model to evaluate and to save: the average, brought up to date."""
+        if average is None:
+            return model
+        remembered = self.config.weight_averaging * step
+        share = REVISION_INTERVAL / (REVISION_INTERVAL + remembered)
+        network = jax.tree.map(lambda old, new: old + share * (new - old), average, model.network)
+        return dataclasses.replace(model, network=network)
 
     def observe(self, state: LearnerState, timestep: TimeStep) -> LearnerState:
         """Take note of the sizes of a step's observations and rewards."""
@@ -63,11 +84,13 @@ class Learner:
             periods = round_.multiples_passed(self.config.target_update_interval)
             periods = jnp.where(round_.is_first, 0, periods)
             state = device.when(periods > 0, functools.partial(self._update_target, periods), state)
-        is_due = round_.is_due(_REVISION_INTERVAL)
+        is_due = round_.is_due(REVISION_INTERVAL)
         if state.statistics.follows_anything:
-            state = device.when(is_due, self._revise_scaling, state, costly=True)
+            state = device.when(is_due, self.with_revised_scaling, state, costly=True)
         if state.reach is not None:
             state = device.when(is_due, self._follow_targets, state, costly=True)
+        if state.average is not None:
+            state = device.when(is_due, functools.partial(self._average, round_.step), state)
         return state
 
     def lambda_returns(
@@ -87,10 +110,10 @@ class Learner:
     def learn(
         self, state: LearnerState, sequences: Sequences, step: Array, key: Array
     ) -> tuple[LearnerState, UpdateSummary]:
-        model = state.model
+        model, sequences = state.model, _in_units_of(state.model, sequences)
         with device.arithmetic(model.precision):
             gradient, summary = jax.grad(self._loss, has_aux=True)(
-                model.network, state.target_network, model, _in_units_of(model, sequences), key
+                model.network, state.target_network, model, sequences, step, key
             )
         change, optimizer_state = make_optimizer(self.config, state.rates, step).update(
             gradient, state.optimizer
@@ -104,7 +127,10 @@ class Learner:
         moved = optax.incremental_update(state.model.network, state.target_network, share)
         return state._replace(target_network=moved)
 
-    def _revise_scaling(self, state: LearnerState) -> LearnerState:
+    def _average(self, step: Array, state: LearnerState) -> LearnerState:
+        return state._replace(average=self.delivered(state.model, state.average, step).network)
+
+    def with_revised_scaling(self, state: LearnerState) -> LearnerState:
         """A new unit of value changes no value."""
         old = state.model.scaling
         slack = _SLACK_WITHOUT_REPLAY if self.config.uses_rollouts else 1
@@ -123,26 +149,20 @@ class Learner:
             return _with_bins_scaled(state, ratio)
         # The slope of a quantile's loss is the same for an error of any size.
         slope_ratio = 1.0 if self.config.learns_distributions else ratio
-        return state._replace(
-            model=dataclasses.replace(model, network=scale_outputs(model.network, ratio)),
-            target_network=scale_outputs(state.target_network, ratio),
-            optimizer=optimizer.rescaled(state.optimizer, ratio, slope_ratio),
-        )
+        state = state.with_networks(lambda network: scale_outputs(network, ratio))
+        return state._replace(optimizer=optimizer.rescaled(state.optimizer, ratio, slope_ratio))
 
     def _follow_targets(self, state: LearnerState) -> LearnerState:
         old: Any = state.model.representation
         new = value_range.around(old, state.reach)
 
         def move(state: LearnerState) -> LearnerState:
-            online, target = (
-                value_range.moved(x, old, new) for x in (state.model.network, state.target_network)
-            )
-            model = dataclasses.replace(state.model, network=online, representation=new)
-            return state._replace(model=model, target_network=target)
+            state = state.with_networks(lambda network: value_range.moved(network, old, new))
+            return state._replace(model=dataclasses.replace(state.model, representation=new))
 
         state = device.when(value_range.must_move(old, state.reach), move, state, costly=True)
         # A target that does not come again is forgotten, as its transition is.
-        fading = 0.5 ** (_REVISION_INTERVAL / self.config.buffer_size)
+        fading = 0.5 ** (REVISION_INTERVAL / self.config.buffer_size)
         return state._replace(reach=fading * state.reach)
 
 

@@ -13,16 +13,20 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from dqv.core import schedules
 from dqv.core.randomness import side_key
-from dqv.core.types import Array, ArrayOrNone, Estimates, Rule, Sequences, Targets, Values
+from dqv.core.types import Array, ArrayOrNone, Estimates, History, Rule, Sequences, Targets, Values
 from dqv.learning import returns
 from dqv.learning.fits import FITS, Fit, Prediction, Target
 from dqv.learning.returns import Batch
+from dqv.learning.unrolling import unrolled_features
 from dqv.networks import Model
-from dqv.networks.layouts import Network
+from dqv.networks.layouts import Features, Network
 from dqv.networks.levels import at_levels
 from dqv.networks.noise import with_noise
+from dqv.networks.recurrent import Memory
 from dqv.networks.values import Representation
+from dqv.rules import conservative
 from dqv.settings import Config
 
 
@@ -35,6 +39,7 @@ class UpdateSummary(NamedTuple):
     mean_q: Array
     reach: ArrayOrNone  # these two as in a `Fit`, for Q and V together
     clipped_share: ArrayOrNone
+    memories: ArrayOrNone  # of a recurrent network, after each step
 
 
 class Outputs(NamedTuple):
@@ -68,7 +73,13 @@ class Loss:
     config: Config
 
     def __call__(
-        self, online: Network, frozen: Network, model: Model, sequences: Sequences, key: Array
+        self,
+        online: Network,
+        frozen: Network,
+        model: Model,
+        sequences: Sequences,
+        step: Array,
+        key: Array,
     ) -> tuple[Array, UpdateSummary]:
         """Q's loss, V's loss and the rule's penalty. `model` gives the scales, and no weights."""
         batch, representation = returns.n_step(sequences, self.config.gamma), model.representation
@@ -77,11 +88,18 @@ class Loss:
         (fitted, levels), (choosing, _), (frozen, _) = (
             _drawn(network, representation, keys) for network in (online, online, frozen)
         )
-        inputs_tm1, inputs_t = model.inputs(batch.s_tm1.parts), model.inputs(batch.s_t.parts)
+        (online_tm1, online_t), (frozen_tm1, frozen_t) = (
+            _features(network, model, batch, sequences.history) for network in (online, frozen)
+        )
         outputs = Outputs(
-            fitted(inputs_tm1), choosing(inputs_t), frozen(inputs_tm1), frozen(inputs_t)
+            fitted.read(online_tm1),
+            choosing.read(online_t),
+            frozen.read(frozen_tm1),
+            frozen.read(frozen_t),
         )
         q_target, v_target, penalty = self._targets(outputs, model, batch, sequences.extras)
+        if self.config.conservatism:
+            penalty += self._conservative_penalty(outputs, model, batch, step)
         if sequences.targets is not None:
             q_target = Target(sequences.targets.q, None)
             v_target = Target(sequences.targets.v, None)
@@ -100,8 +118,11 @@ class Loss:
             reach = jax.tree.map(widest, reach, v_fit.reach)
         total = td_loss + value_loss + jnp.mean(sequences.weights * penalty)
         mean_q = representation.mean(taken).mean() * model.scaling.value_unit
+        memories = None
+        if sequences.history:
+            memories = Memory.after(online.hidden_in(online_tm1), batch.transition.a_tm1).packed()
         summary = UpdateSummary(
-            q_fit.errors, td_loss, value_loss, mean_q, reach, q_fit.clipped_share
+            q_fit.errors, td_loss, value_loss, mean_q, reach, q_fit.clipped_share, memories
         )
         return total, summary
 
@@ -111,6 +132,17 @@ class Loss:
         estimates = Outputs(tm1, t, tm1, t).estimates(model, batch)
         rule = jax.vmap(model.actions.adapted(self.rule))
         return lambda transition: rule(transition, *estimates)
+
+    def _conservative_penalty(
+        self, outputs: Outputs, model: Model, batch: Batch, step: Array
+    ) -> Array:
+        config, weight = self.config, self.config.conservatism
+        if config.conservative_steps:
+            weight = schedules.linear(weight, 0, config.conservative_steps, config.learning_starts)(
+                step
+            )
+        rule = jax.vmap(model.actions.adapted(conservative))
+        return weight * rule(batch.transition, *outputs.estimates(model, batch)).penalty
 
     def _targets(
         self,
@@ -141,6 +173,15 @@ class Loss:
 def widest(first: Array, second: Array) -> Array:
     """The range that holds two, each given as its lowest and highest value."""
     return jnp.stack([jnp.minimum(first[0], second[0]), jnp.maximum(first[1], second[1])])
+
+
+def _features(
+    network: Network, model: Model, batch: Batch, history: History | None
+) -> tuple[Features, ...]:
+    """Before and after each transition."""
+    if history:
+        return unrolled_features(network, model, history, batch.steps)
+    return tuple(network.features(model.inputs(s.parts)) for s in (batch.s_tm1, batch.s_t))
 
 
 def _drawn(

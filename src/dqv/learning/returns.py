@@ -16,6 +16,7 @@ class Batch(NamedTuple):
     s_tm1: Observation
     transition: Transition
     s_t: Observation
+    steps: Array  # between the two
 
 
 def n_step(sequences: Sequences, gamma: float) -> Batch:
@@ -81,4 +82,4 @@ def _summed(sequences: Sequences, length: Array, gamma: float) -> Batch:
     transition = Transition(
         sequences.action[:, 0], reward, jnp.where(has_ended, 0, discounts[length])
     )
-    return Batch(sequences.observation_at(0), transition, sequences.observation_at(length))
+    return Batch(sequences.observation_at(0), transition, sequences.observation_at(length), length)

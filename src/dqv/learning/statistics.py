@@ -1,5 +1,6 @@
 """Follows observations and rewards at every step, and now and then revises a model's scaling."""
 
+import dataclasses
 from typing import Any, NamedTuple
 
 from dqv.core.types import Array
@@ -51,4 +52,6 @@ class Statistics(NamedTuple):
         reward, reward_scale = None, None
         if self.reward is not None and scaling.reward is not None:
             reward, reward_scale = self.reward.revised(scaling.reward, memory)
-        return Statistics(observation, reward), Scaling(scales, reward_scale, scaling.parts)
+        return Statistics(observation, reward), dataclasses.replace(
+            scaling, observation=scales, reward=reward_scale
+        )

@@ -92,12 +92,16 @@ class Combinations(_Dimensions):
 
     def legal_only(self, q: Array, mask: Array | None) -> Array:
         if mask is not None:
-            choices = np.indices(self.dimensions).reshape(len(self.dimensions), -1)
-            mask = mask[:, self._starts[:, None] + choices].all(axis=1)
+            mask = mask[:, self._starts[:, None] + self._choices].all(axis=1)
         return super().legal_only(q, mask)
 
     def greedy(self, q: Array) -> Array:
-        return jnp.stack(jnp.unravel_index(super().greedy(q), self.dimensions), axis=1)
+        return jnp.asarray(self._choices.T)[super().greedy(q)]
+
+    @property
+    def _choices(self) -> np.ndarray:
+        """Of each dimension, in each combination."""
+        return np.indices(self.dimensions, np.int32).reshape(len(self.dimensions), -1)
 
     def rows(self, actions: Any) -> Any:
         strides = [math.prod(self.dimensions[i + 1 :]) for i in range(len(self.dimensions))]

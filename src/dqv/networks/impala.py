@@ -101,4 +101,8 @@ def _pooled_to(x: Array, grid: int) -> Array:
 
 
 def _padded(x: Array, value: float) -> Array:
-    return jnp.pad(x, [(0, 0), (1, 1), (1, 1), (0, 0)], constant_values=value)
+    """XLA makes a `pad` of this. jax2onnx cannot convert one for a batch of any size."""
+    for axis in 1, 2:
+        border = jnp.full((*x.shape[:axis], 1, *x.shape[axis + 1 :]), value, x.dtype)
+        x = jnp.concatenate([jnp.concatenate([border, x], axis), border], axis)
+    return x

@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 
 import equinox as eqx
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
@@ -15,11 +16,13 @@ from dqv.core.errors import UsageError
 from dqv.core.types import Array, Values
 from dqv.networks.layers import Hidden, Output
 from dqv.networks.levels import LevelEmbedding
+from dqv.networks.recurrent import Gru, Memory
 from dqv.networks.torsos import Torso
 from dqv.networks.values import Representation
 from dqv.settings import Config
 
 Parts = tuple[Array, ...]
+Features = tuple[Array, ...]  # what Q's stream reads comes first, and what V's reads last
 
 
 class Stream(eqx.Module):
@@ -46,9 +49,6 @@ class Tower(eqx.Module):
     torso: Torso
     stream: Stream
 
-    def __call__(self, parts: Parts) -> Array:
-        return self.stream(self.torso(parts)[-1])
-
 
 class Network(eqx.Module):
     """Maps scaled inputs to values."""
@@ -57,8 +57,44 @@ class Network(eqx.Module):
     shares_nothing: ClassVar[bool] = False
     q_includes_v: ClassVar[bool] = False  # so that V learns without a target of its own
 
+    def __call__(self, parts: Parts, memory: Array | None = None) -> Values:
+        return self.read(self.features(parts, memory))
+
     @abc.abstractmethod
-    def __call__(self, parts: Parts) -> Values: ...
+    def read(self, features: Features) -> Values: ...
+
+    @property
+    def torsos(self) -> list[Torso]:
+        nodes = jax.tree.leaves(self, is_leaf=lambda node: isinstance(node, Torso))
+        return [node for node in nodes if isinstance(node, Torso)]
+
+    @property
+    def grus(self) -> list[Gru]:
+        return [torso.gru for torso in self.torsos if torso.gru]
+
+    def features(self, parts: Parts, memory: Array | None = None) -> Features:
+        if memory is None:
+            return self._present_features(parts)
+        hidden, action = self.unpacked(memory)
+        return tuple(x[0] for x in self.features_along(parts, action[None], hidden))
+
+    def features_along(self, parts: Parts, previous_actions: Array, hidden: Array) -> Features:
+        """In the shape (time, batch, features). The parts have those two axes in one."""
+        result = []
+        for index, (torso, gru) in enumerate(zip(self.torsos, self.grus, strict=True)):
+            present = torso(parts)[-1].reshape(*previous_actions.shape[:2], -1)
+            remembered = gru(present, previous_actions, hidden[:, index])
+            result.append(jnp.concatenate([present, remembered], axis=-1))
+        return tuple(result)
+
+    def unpacked(self, memory: Array) -> Memory:
+        return Memory.unpacked(memory, len(self.grus), self.grus[0].units)
+
+    def hidden_in(self, features: Features) -> Array:
+        return jnp.stack([x[:, -self.grus[0].units :] for x in features], axis=1)
+
+    def _present_features(self, parts: Parts) -> Features:
+        return tuple(torso(parts)[-1] for torso in self.torsos)
 
     @property
     def best_advantage_is_zero(self) -> bool:
@@ -85,8 +121,8 @@ class Single(Network):
     torso: Torso
     stream: Stream
 
-    def __call__(self, parts: Parts) -> Values:
-        return Values(self.stream(self.torso(parts)[-1]))
+    def read(self, features: Features) -> Values:
+        return Values(self.stream(features[0]))
 
 
 class Separate(Network):
@@ -96,8 +132,8 @@ class Separate(Network):
     quality: Tower
     value: Tower
 
-    def __call__(self, parts: Parts) -> Values:
-        return _with_advantage(self.quality(parts), self.value(parts))
+    def read(self, features: Features) -> Values:
+        return _with_advantage(self.quality.stream(features[0]), self.value.stream(features[-1]))
 
 
 class Shared(Network):
@@ -107,8 +143,8 @@ class Shared(Network):
     stream: Stream
     value: Output
 
-    def __call__(self, parts: Parts) -> Values:
-        hidden = self.stream.hidden_units(self.torso(parts)[-1])
+    def read(self, features: Features) -> Values:
+        hidden = self.stream.hidden_units(features[0])
         return _with_advantage(self.stream.output(hidden), self.value(hidden))
 
 
@@ -120,9 +156,12 @@ class Branched(Network):
     value: Stream
     branch_after: int = eqx.field(static=True)
 
-    def __call__(self, parts: Parts) -> Values:
-        features = self.torso(parts)
-        return _with_advantage(self.stream(features[-1]), self.value(features[self.branch_after]))
+    def read(self, features: Features) -> Values:
+        return _with_advantage(self.stream(features[0]), self.value(features[-1]))
+
+    def _present_features(self, parts: Parts) -> Features:
+        after_each_block = self.torso(parts)
+        return after_each_block[-1], after_each_block[self.branch_after]
 
 
 class Dueling(Network):
@@ -139,12 +178,12 @@ class Dueling(Network):
     def best_advantage_is_zero(self) -> bool:
         return self.aggregation == "max"
 
-    def __call__(self, parts: Parts) -> Values:
-        features = self.torso(parts)[-1]
+    def read(self, features: Features) -> Values:
+        (shared,) = features
         if self.rescale_gradient:
-            fixed = lax.stop_gradient(features)
-            features = fixed + (features - fixed) / math.sqrt(2)
-        v, advantage = self.value(features), self.stream(features)
+            fixed = lax.stop_gradient(shared)
+            shared = fixed + (shared - fixed) / math.sqrt(2)
+        v, advantage = self.value(shared), self.stream(shared)
         if self.aggregation == "mean":
             advantage -= advantage.mean(axis=1, keepdims=True)
         elif self.aggregation == "max":
@@ -181,7 +220,7 @@ def build_network(
         )
 
     torso = new_torso()
-    features, depth = torso.widths[-1], len(torso.blocks)
+    features, depth = torso.width, len(torso.blocks)
     quality = stream(features, num_actions, q_noise)
     match config.network:
         case "single":
@@ -197,7 +236,8 @@ def build_network(
                     f"branch_after is {block}, but this torso has {depth} block(s) before its last "
                     f"hidden layer. Use at most {depth}, or add layers with hidden_sizes."
                 )
-            return Branched(torso, quality, stream(torso.widths[block], 1), block)
+            inputs = features if block == depth else torso.widths[block]
+            return Branched(torso, quality, stream(inputs, 1), block)
         case _:
             value = stream(features, 1, q_noise)
             return Dueling(torso, quality, value, config.aggregation, config.rescale_gradient)

@@ -11,7 +11,7 @@ from dqv.core import device
 from dqv.core.randomness import Purpose, host_generator
 from dqv.core.types import Array, Layout, Values
 from dqv.networks.actions import Listed, build_actions
-from dqv.networks.layouts import Network, build_network
+from dqv.networks.layouts import Features, Network, build_network
 from dqv.networks.levels import at_levels
 from dqv.networks.resolution import seen_layout, shrunk
 from dqv.networks.scaling import Scaling
@@ -27,17 +27,24 @@ class Model(eqx.Module):
     actions: Listed = eqx.field(static=True)
     precision: str = eqx.field(static=True)
 
-    def __call__(self, parts: tuple[Array, ...]) -> Values:
+    def __call__(self, parts: tuple[Array, ...], memory: Array | None = None) -> Values:
         """Mean values in the user's units, for parts of the shape (batch, stack, ...)."""
+        return self.values(self.features(parts, memory))
+
+    def features(self, parts: tuple[Array, ...], memory: Array | None = None) -> Features:
         with device.arithmetic(self.precision):
-            values = self.representation.means(self.network(self.inputs(parts)))
+            return self.network.features(self.inputs(parts), memory)
+
+    def values(self, features: Features) -> Values:
+        with device.arithmetic(self.precision):
+            values = self.representation.means(self.network.read(features))
         return jax.tree.map(lambda x: x * self.scaling.value_unit, values)
 
-    def quantiles(self, parts: tuple[Array, ...], levels: Any, mask: Array | None = None) -> Array:
+    def quantiles(self, features: Features, levels: Any, mask: Array | None = None) -> Array:
         """Of each action's return, in the shape (batch, actions, levels). Levels must rise."""
         with device.arithmetic(self.precision):
-            outputs = at_levels(self.network, levels)(self.inputs(parts)).q
-        greedy = self.actions.greedy(self.actions.legal_only(self(parts).q, mask))
+            outputs = at_levels(self.network, levels).read(features).q
+        greedy = self.actions.greedy(self.actions.legal_only(self.values(features).q, mask))
         outputs = self.actions.whole_values(outputs, greedy)
         return self.representation.quantiles(outputs, levels) * self.scaling.value_unit
 

@@ -63,7 +63,9 @@ def _peaks(images: Array, kernel: Array) -> tuple[Array, Array, Array]:
     # On a CPU, this is vectorised and argmax is not.
     countdown = np.arange(rows * columns, dtype=np.float32)[::-1, None]
     left = jnp.where(responses == height[:, None], countdown, 0).max(axis=1)
-    return height, *jnp.divmod(rows * columns - 1 - left.astype(jnp.int32), columns)
+    place = rows * columns - 1 - left.astype(jnp.int32)
+    row = lax.div(place, columns)  # jax2onnx cannot convert `divmod` for a batch of any size
+    return height, row, place - row * columns
 
 
 @_peaks.defjvp

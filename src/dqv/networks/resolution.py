@@ -33,10 +33,10 @@ def _shrunk(x: Array, part: Part) -> Array:
     if x.shape[leading:] == part.shape:
         return x
     is_float = jnp.issubdtype(x.dtype, jnp.floating)
-    total = x if is_float else x.astype(jnp.uint16)
+    total = x if is_float else x.astype(jnp.int32)
     for axis in part.image_axes or ():
         end = 2 * part.shape[axis]
         even, odd = (lax.slice_in_dim(total, first, end, 2, leading + axis) for first in (0, 1))
         total = even + odd
     # Rounding down alone would erase a faint object.
-    return total / 4 if is_float else jnp.maximum(total // 4, total > 0).astype(x.dtype)
+    return total / 4 if is_float else jnp.maximum(lax.div(total, 4), total > 0).astype(x.dtype)

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from dqv.core.types import Array, HostOrDevice, Layout, Part
+from dqv.envs.leaves import LARGEST_GRID
 from dqv.settings import Config
 
 REACH = 4.0  # scales from the centre, within which a feature is only shifted and stretched
@@ -68,6 +69,7 @@ class Scaling(eqx.Module):
     observation: tuple[FeatureScale | PixelScale | None, ...]  # one for each part
     reward: RewardScale | None
     parts: tuple[Part, ...] = eqx.field(static=True)
+    codes: tuple[int, ...] = eqx.field(static=True)  # of each part, that get an input each
 
     @classmethod
     def unmeasured(cls, layout: Layout, config: Config) -> "Scaling":
@@ -79,14 +81,16 @@ class Scaling(eqx.Module):
             return (PixelScale if _is_byte_image(part) else FeatureScale).unmeasured(part.shape)
 
         reward = RewardScale(np.float32(1), np.float32(0)) if config.normalize_rewards else None
-        return cls(tuple(map(scale_for, layout.parts)), reward, layout.parts)
+        codes = tuple(codes_of(part, config) for part in layout.parts)
+        return cls(tuple(map(scale_for, layout.parts)), reward, layout.parts, codes)
 
     @property
     def value_unit(self) -> Array | float:
         return 1.0 if self.reward is None else self.reward.unit
 
     def inputs(self, arrays: tuple[Array, ...]) -> tuple[Array, ...]:
-        return tuple(map(_scaled, self.with_remainders(arrays), self.parts, self.observation))
+        scaled = map(_scaled, self.with_remainders(arrays), self.parts, self.observation)
+        return tuple(map(_with_codes, scaled, arrays, self.codes))
 
     def rewards(self, rewards: Array) -> Array:
         """In the network's units."""
@@ -101,6 +105,20 @@ class Scaling(eqx.Module):
         if len(arrays) > count:
             remainders[-1] = arrays[count]
         return [(arrays[i].astype(jnp.float32), remainders[i]) for i in range(count)]
+
+
+def codes_of(part: Part, config: Config) -> int:
+    is_grid = len(part.shape) >= 2 and math.prod(part.shape) <= LARGEST_GRID
+    return config.grid_codes if is_grid and part.dtype != "bool" else 0
+
+
+def _with_codes(scaled: Array, x: Array, codes: int) -> Array:
+    """A plane for each code joins the stack. The number stays, so no two values ever merge."""
+    if not codes:
+        return scaled
+    each_code = np.arange(codes, dtype=np.float32).reshape(-1, *[1] * (x.ndim - 1))
+    planes = (x[:, None] == each_code).reshape(len(x), -1, *x.shape[2:])
+    return jnp.concatenate([scaled, planes.astype(jnp.float32)], axis=1)
 
 
 def bounded(x: Array) -> Array:

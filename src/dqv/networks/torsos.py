@@ -16,6 +16,8 @@ from dqv.core.types import Array, Layout, Part
 from dqv.networks import impala
 from dqv.networks.layers import Conv, Hidden
 from dqv.networks.peaks import GridAndPeaks, Peaks
+from dqv.networks.recurrent import Gru
+from dqv.networks.scaling import codes_of
 from dqv.settings import Config
 
 
@@ -45,6 +47,12 @@ class Torso(eqx.Module):
     entry: Callable[[tuple[Array, ...]], Array]
     blocks: tuple[Callable[[Array], Array], ...]
     widths: tuple[int, ...] = eqx.field(static=True)  # of those features, flattened
+    gru: Gru | None = None  # it reads the last of them
+
+    @property
+    def width(self) -> int:
+        """Of what a stream gets: the last features, and beside them any memory."""
+        return self.widths[-1] + (self.gru.units if self.gru else 0)
 
     def __call__(self, parts: tuple[Array, ...]) -> list[Array]:
         features = [self.entry(parts)]
@@ -104,7 +112,9 @@ def build_torso(layout: Layout, config: Config, custom: Any, rng: np.random.Gene
         sizes = config.hidden_sizes  # levels multiply the features, which a raw 0 would not show
     pairs = itertools.pairwise((first.widths[-1], *sizes))
     hidden = tuple(Hidden(inputs, outputs, config.layer_norm, rng) for inputs, outputs in pairs)
-    return Torso(first.entry, first.blocks + hidden, first.widths + sizes)
+    widths = first.widths + sizes
+    gru = Gru(widths[-1], config.memory_size, layout, rng) if config.has_memory else None
+    return Torso(first.entry, first.blocks + hidden, widths, gru)
 
 
 def _check_name(name: str, layout: Layout) -> None:
@@ -116,7 +126,7 @@ def _check_name(name: str, layout: Layout) -> None:
 
 
 def _part_torso(part: Part, config: Config, rng: np.random.Generator) -> Torso:
-    inputs = config.frame_stack * math.prod(part.shape)
+    inputs = config.frame_stack * (1 + codes_of(part, config)) * math.prod(part.shape)
     if part.image_axes is None or config.torso == "mlp":
         return Torso(Arrange(None), (), (inputs,))
     sides = [part.shape[axis] for axis in part.image_axes]

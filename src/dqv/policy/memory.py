@@ -1,17 +1,24 @@
-"""What a policy remembers of an episode: its last few frames."""
+"""What a policy remembers of an episode: its last few frames, and a GRU's state."""
 
 import jax.numpy as jnp
 import numpy as np
 
 from dqv.core.types import Array, HostOrDevice, Layout
+from dqv.networks.recurrent import memory_width
+from dqv.settings import Config
 
-Stack = tuple[
-    HostOrDevice, ...
-]  # parts of the shape (environments, stack, ...), oldest frame first
+# Parts of the shape (environments, stack, ...), oldest frame first
+Stack = tuple[HostOrDevice, ...]
 
 
 def empty_stack(layout: Layout, num_envs: int, size: int) -> Stack:
     return tuple(np.zeros((num_envs, size, *part.shape), part.dtype) for part in layout.arrays)
+
+
+def empty_memory(layout: Layout, num_envs: int, config: Config) -> HostOrDevice:
+    if not config.has_memory:
+        return None
+    return np.zeros((num_envs, memory_width(layout, config)), np.float32)
 
 
 def push(stack: Stack, parts: tuple[Array, ...], begins: Array) -> Stack:

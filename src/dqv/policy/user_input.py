@@ -9,8 +9,8 @@ import numpy as np
 
 from dqv.core.errors import ContractError, UsageError
 from dqv.core.types import Observation
-from dqv.envs.leaves import check_structure
 from dqv.envs.spaces import Spaces
+from dqv.policy.memory import Stack
 
 _MOST_LEVELS = 1_024
 
@@ -41,6 +41,31 @@ def as_frames(spaces: Spaces, observation: Any, batch_shape: tuple[int, ...]) ->
     return _encoded(spaces, observation, batch_shape)
 
 
+def as_state(state: Any, no_frames: Stack, no_memory: Any) -> tuple[Stack, Any]:
+    """The frames and the memory in a state that `predict` returned. The others show the shapes."""
+    if state is None:
+        return no_frames, no_memory
+    empty = jax.tree.leaves((no_frames, no_memory))
+    arrays = list(map(np.asarray, state if isinstance(state, tuple) else [state]))
+    if [x.shape for x in arrays] != [x.shape for x in empty]:
+        raise UsageError(
+            "state must be None, or what predict last returned for as many environments: arrays "
+            f"of the shapes {[x.shape for x in empty]}, not {[x.shape for x in arrays]}."
+        )
+    arrays = [x.astype(like.dtype) for x, like in zip(arrays, empty, strict=True)]
+    return tuple(arrays[: len(no_frames)]), None if no_memory is None else arrays[-1]
+
+
+def as_flags(episode_start: Any, size: int) -> np.ndarray:
+    flags = np.asarray(episode_start, bool).ravel()  # None is false
+    if len(flags) not in (1, size):
+        raise UsageError(
+            f"episode_start must have one entry for each of the {size} observations, not "
+            f"{len(flags)}."
+        )
+    return np.broadcast_to(flags, size)
+
+
 def as_levels(levels: Any) -> np.ndarray:
     try:
         numbers = np.asarray(levels, np.float32)
@@ -62,7 +87,7 @@ def _encoded(spaces: Spaces, observation: Any, leading: tuple[int, ...]) -> Obse
 def _leading_shape(spaces: Spaces, observation: Any) -> tuple[int, ...] | None:
     """The axes in front of the observation space's own, or None if it does not fit."""
     try:
-        check_structure(spaces.observation, observation)
+        spaces.check_structure(observation)
         found = {leaf.leading_shape(leaf.pick(observation)) for leaf in spaces.leaves}
     except (ContractError, ValueError, IndexError, TypeError):
         return None

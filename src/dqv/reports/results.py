@@ -36,7 +36,7 @@ class Run:
 
     @property
     def env(self) -> str:
-        return self.config.env
+        return self.config.env or self.config.dataset
 
     def curve(self, tag: str, against: str = "step") -> tuple[np.ndarray, np.ndarray]:
         x, y = (self.metrics.get(name, np.empty(0)) for name in (against, tag))

@@ -32,6 +32,17 @@ def write_atomically(path: Path, *pieces: Any) -> None:
 
 
 @contextlib.contextmanager
+def users_file(path: str | Path) -> Generator[Path]:
+    """For writing where the user said."""
+    path = Path(path).expanduser()
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        yield path
+    except OSError as error:
+        raise UsageError(f"cannot write {path}: {error.strerror}. Choose another path.") from None
+
+
+@contextlib.contextmanager
 def writing(step: int) -> Generator[None]:
     try:
         yield

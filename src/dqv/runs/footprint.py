@@ -6,6 +6,7 @@ import jax
 
 from dqv.core import device, machine
 from dqv.core.errors import UsageError, size_text
+from dqv.experience.stretches import draws_per_batch, rows_per_draw
 from dqv.networks.impala import Stage
 from dqv.networks.layouts import Stream
 from dqv.networks.torsos import Torso
@@ -17,6 +18,7 @@ _FLOAT_BYTES = 4
 _COPIES_OF_WEIGHTS = 7  # online, target, two moments, gradient, update, and one on the host
 _COPIES_OF_FEATURES = 6  # a layer's values on the way forward and back
 _STAGE_COST = 6
+_GRU_COST = 4
 _PAIRS_PER_FEATURE = 3  # as they are not kept for the way back
 _WINDOW_BYTES = 32  # for each step of a sampled window
 _WORKER_BYTES = 40 * 2**20
@@ -47,12 +49,17 @@ def needs(plan: Plan) -> Needs:
         features += (
             config.n_atoms if config.has_bins else config.n_quantiles
         ) ** 2 // _PAIRS_PER_FEATURE
+    rows = draws_per_batch(config) * rows_per_draw(config)
+    if config.has_memory:
+        features += _GRU_COST * config.memory_size * len(model.network.grus)
+        longest_target = config.rollout_length if config.uses_rollouts else config.n_steps
+        rows += draws_per_batch(config) * (config.burn_in + longest_target)
     row_bytes = _COPIES_OF_FEATURES * _FLOAT_BYTES * features
     return Needs(
         replay=plan.algorithm.experience.nbytes
         + config.uses_rollouts * _WINDOW_BYTES * config.n_epochs * config.train_freq,
         weights=_COPIES_OF_WEIGHTS * _FLOAT_BYTES * model.weight_count,
-        batch=config.batch_size * (row_bytes + _WINDOW_BYTES * config.n_steps)
+        batch=rows * (row_bytes + _WINDOW_BYTES * config.n_steps)
         + config.num_envs * row_bytes // _COPIES_OF_FEATURES,
     )
 

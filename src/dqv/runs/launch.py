@@ -98,12 +98,13 @@ def _plan_from(path: Path, env: Any, eval_env: Any, settings: dict[str, Any]) ->
     own_torso = settings.pop("torso") if callable(settings.get("torso")) else None
     env_in_file, eval_env_in_file = settings.pop("env", None), settings.pop("eval_env", None)
     trained = loaded(path, own_torso, settings)
-    if env is None:
-        env = env_in_file or recorded_env(trained.settings, "env", None)
+    env = env_in_file if env is None else env
+    if env is None and settings.get("dataset") is None:
+        env = recorded_env(trained.settings, "env", None)
     eval_env = eval_env_in_file if eval_env is None else eval_env
     return plan_to_learn_on(trained, settings, env, eval_env, own_rule, own_torso)
 
 
 def _default_folder(config: Config) -> Path:
-    env = re.sub(r"[^\w.-]+", "-", config.env).strip("-")
+    env = re.sub(r"[^\w.-]+", "-", config.env or Path(config.dataset).stem).strip("-")
     return Path("runs", f"{env}-{config.agent}-{datetime.datetime.now():%Y%m%d-%H%M%S}")

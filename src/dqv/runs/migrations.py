@@ -22,9 +22,10 @@ _LATER_SETTINGS = {
     for name in (
         *("exploration_repeat", "eval_env", "watkins_cut", "task"),
         *("torso_width", "torso_pool", "conv_layer_norm", "noisy", "noisy_sigma"),
-        *("branch_actions", "pretrained"),
+        *("branch_actions", "pretrained", "weight_averaging"),
+        *("dataset", "conservatism", "conservative_steps", "ignore_keys", "grid_codes"),
         *("values", "n_atoms", "v_min", "v_max", "n_quantiles", "quantile_kappa"),
-        *("n_epochs", "td_lambda"),
+        *("n_epochs", "td_lambda", "memory", "memory_size", "sequence_length", "burn_in"),
     )
 }
 _CLIPPED_AT = 10.0  # standard deviations

@@ -15,8 +15,9 @@ from dqv.envs.space_json import from_json, to_json
 from dqv.envs.spaces import Spaces
 from dqv.networks import Model, outline_model
 from dqv.networks.torsos import TORSOS
+from dqv.policy.export import onnx_bytes
 from dqv.runs import migrations
-from dqv.runs.files import read_arrays, read_facts, write_arrays
+from dqv.runs.files import read_arrays, read_facts, users_file, write_arrays, write_atomically
 from dqv.runs.stored_names import stored_leaves
 from dqv.settings import Config, Origin, Settings
 from dqv.settings.parsing import checked
@@ -54,12 +55,20 @@ def save_model(path: Path, trained: Trained) -> None:
     write_arrays(path, _KIND, arrays, facts)
 
 
+def export_model(path: str | Path, trained: Trained) -> None:
+    if Path(path).suffix.lower() != ".onnx":
+        raise UsageError(f"cannot export to {path}. End its name in .onnx.")
+    graph = onnx_bytes(trained.model, trained.spaces, trained.config)
+    with users_file(path) as file:
+        write_atomically(file, graph)
+
+
 def load_model(path: Path, torso: Any = None) -> Trained:
     arrays, facts = read_arrays(path, _KIND)
     settings = settings_from(migrations.model_facts(facts))
     config = settings.config
     observation, action = from_json(facts["observation_space"]), from_json(facts["action_space"])
-    spaces = Spaces(observation, action, facts["masked"])
+    spaces = Spaces(observation, action, facts["masked"], config.ignore_keys)
     if torso is None and config.torso not in TORSOS:
         raise UsageError(
             f"this agent has its own torso, {config.torso}. In Python, pass it as torso=..."

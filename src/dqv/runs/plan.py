@@ -7,16 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from dqv.core.errors import UsageError
+from dqv.core.errors import UsageError, unknown
 from dqv.core.types import Rule
 from dqv.drivers.algorithm import Algorithm, Start, shared_algorithm
 from dqv.drivers.driver import Driver
+from dqv.envs.leaves import GRID_CODES
 from dqv.envs.registry import bare_name, find_source
 from dqv.envs.source import Source
 from dqv.learning.optimizer import Rates
+from dqv.logs.checking import read_log
+from dqv.logs.columns import dataset_name
+from dqv.logs.log import Log, NoEnvironment
 from dqv.networks import Model, build_model, outline_model
 from dqv.runs.dashboards import check_installed
-from dqv.runs.parts import find_rule, part_name, pass_again, saved_env_kwargs
+from dqv.runs.parts import PartName, find_rule, part_name, pass_again, saved_env_kwargs
 from dqv.runs.tasks import Setup, setup_for
 from dqv.settings import Config, Settings
 from dqv.settings.file import SettingsFile
@@ -32,6 +36,7 @@ class Plan:
     torso: Any = None  # the user's own
     eval_source: Source | None = None  # where it is not `source`
     first_model: Model | None = None  # in place of fresh weights
+    log: Log | None = None  # None too where it is not read until it is needed
 
     @property
     def config(self) -> Config:
@@ -64,6 +69,15 @@ class Plan:
     def new_model(self) -> Model:
         return self.first_model or build_model(self.source.spaces.layout, self.config, self.torso)
 
+    def checked_log(self) -> Log:
+        config = self.config
+        if self.log is None and "dataset" in self.settings.origin.unnamed:
+            raise pass_again("dataset", config.dataset)
+        log = self.log or read_log(config.dataset, self.source.spaces)
+        log.check_suits(config)
+        check_against(config, _described(self.source, self.eval_source, log))
+        return log
+
     def outline(self) -> Model:
         return outline_model(self.source.spaces.layout, self.config, self.torso)
 
@@ -71,25 +85,39 @@ class Plan:
 def make_plan(
     env: Any, keywords: Mapping[str, Any], eval_env: Any = None, file: SettingsFile | None = None
 ) -> Plan:
-    """A new run's. `keywords["rule"]` may be a function, and `"torso"` a module or its class."""
+    """A new run's. `keywords["rule"]` may be a function, and `"torso"` a module or its class.
+
+    `"dataset"` may be a log in any form. With one and no environment, the task is offline.
+    """
     parts = {key: keywords[key] for key in ("rule", "torso") if callable(keywords.get(key))}
     names = {key: part_name(part) for key, part in parts.items()}
+    file = file or SettingsFile({})
+    keywords = {key: x for key, x in keywords.items() if not (key == "dataset" and x is None)}
+    dataset = _as_given("dataset", keywords.get("dataset"), {}, file)
+    if "dataset" in keywords:
+        name = dataset.name if isinstance(dataset, Log) else dataset_name(dataset)
+        names["dataset"] = PartName(name, not name.startswith("<"))
     given = checked({**keywords, **{key: name.text for key, name in names.items()}})
     check_names(given)
-    file = file or SettingsFile({})
 
-    env = _environment("env", env, given, file)
+    env = _as_given("env", env, given, file)
     env_kwargs = given.get("env_kwargs", _env_kwargs_in(file, env))
-    source = find_source(env, env_kwargs)
+    if dataset != "" and env == "":  # then an environment to evaluate in is the only one
+        env, eval_env = _as_given("eval_env", eval_env, given, file), ""
+        given.setdefault("task", "offline")
+    ignored = given.get("ignore_keys", file.values.get("ignore_keys", ()))
+    source, log = _source_and_log(env, env_kwargs, dataset, ignored)
+    if not source.name and given["task"] != "offline":
+        raise UsageError(f"the task {given['task']} needs an environment. Give one.")
     if env_kwargs != file.values.get("env_kwargs", {}):
         given["env_kwargs"] = env_kwargs
 
     # A run's eval_env belongs to its env.
     is_another = file.origin is not None and not _is_named(source, file.values.get("env", ""))
-    eval_env = _environment("eval_env", eval_env, given, SettingsFile({}) if is_another else file)
+    eval_env = _as_given("eval_env", eval_env, given, SettingsFile({}) if is_another else file)
     eval_source = find_eval_source(eval_env, source)
 
-    envs = _described(source, eval_source)
+    envs = _described(source, eval_source, log)
     if file.origin is not None:
         basis = file.origin.basis
         same_options = (envs.eval_name, env_kwargs) == (
@@ -108,7 +136,9 @@ def make_plan(
             "these settings are of a run that began with a trained model. Give that with --from, "
             "or set pretrained to false and exploration_initial_eps to 1."
         )
-    return plan_for(settings, source, eval_source, **parts)
+    if log:
+        log.check_suits(settings.config)
+    return dataclasses.replace(plan_for(settings, source, eval_source, **parts), log=log)
 
 
 def plan_for(
@@ -130,11 +160,25 @@ def plan_for(
 def find_eval_source(eval_env: Any, source: Source) -> Source | None:
     if isinstance(eval_env, str) and not eval_env:
         return None
-    eval_source = find_source(eval_env, {}).for_evaluation_only()
+    eval_source = find_source(eval_env, {}, source.spaces.ignored).for_evaluation_only()
     if source.shares_environments_with(eval_source):
         raise UsageError("evaluating on env itself would break its episodes. Make a second one.")
     source.spaces.check_matches(eval_source.spaces, "eval_env")
     return eval_source
+
+
+def _source_and_log(
+    env: Any, env_kwargs: dict[str, Any], dataset: Any, ignored: Sequence[str]
+) -> tuple[Source, Log | None]:
+    if dataset != "" and env == "":
+        log = read_log(dataset, None, ignored)
+        return NoEnvironment(log.spaces, log.spaces.shows_codes(log.before.values)), log
+    source = find_source(env, env_kwargs, ignored)
+    keys = [str(key) for key in source.spaces.declared_keys]
+    for key in ignored if source.name else ():
+        if key not in keys:
+            raise unknown("key in ignore_keys", key, keys, "" if keys else "There is no Dict here.")
+    return source, None if dataset == "" else read_log(dataset, source.spaces)
 
 
 def _env_kwargs_in(file: SettingsFile, env: Any) -> dict[str, Any]:
@@ -147,19 +191,19 @@ def _is_named(source: Source, name: str) -> bool:
     return bare_name(source.name) == bare_name(name)
 
 
-def _environment(setting: str, argument: Any, given: Mapping[str, Any], file: SettingsFile) -> Any:
+def _as_given(setting: str, argument: Any, given: Mapping[str, Any], file: SettingsFile) -> Any:
     if argument is not None:
         return argument
     if setting in given:
         return given[setting]
     if file.origin is not None and setting in file.origin.unnamed:
-        description = file.origin.basis.get(setting, "")
+        description = file.origin.basis.get(setting, file.values.get(setting))
         if file.values.get(setting, description) == description:
             raise pass_again(setting, description)
     return file.values.get(setting, "")
 
 
-def _described(source: Source, eval_source: Source | None) -> Environments:
+def _described(source: Source, eval_source: Source | None, log: Log | None = None) -> Environments:
     return Environments(
         name=source.name,
         family=source.family,
@@ -167,4 +211,6 @@ def _described(source: Source, eval_source: Source | None) -> Environments:
         time_limit=(eval_source or source).time_limit,
         fixed_num_envs=source.fixed_num_envs,
         action_dimensions=source.spaces.layout.action_dimensions,
+        grid_codes=GRID_CODES if source.shows_codes else 0,
+        room_for_log=log.room_needed if log else None,
     )

@@ -24,6 +24,14 @@ def saved_agents(
     **settings: Any,
 ) -> Iterator[tuple[Trained, Source, Config]]:
     """Each model of a run, or a lone one, with its environment and settings to play it by."""
+    for file, folder in model_files(path, warn, best).items():
+        trained = load_model(file)
+        source = evaluation_source(trained, env, folder)
+        yield trained, source, evaluation_config(trained.settings, source, episodes, settings)
+
+
+def model_files(path: Path, warn: Callable[[str], None], best: bool) -> dict[Path, Any]:
+    """Each with its seed's folder, or None for a lone one."""
     files: dict[Path, Any] = {path: None}
     if not path.is_file() and path.suffix != ".safetensors":
         folders = {f.best_file if best else f.model_file: f for f in seed_folders(path)}
@@ -36,10 +44,7 @@ def saved_agents(
             raise UsageError(f"{path} has no model yet. Resume it first.")
         for file in folders.keys() - files:
             warn(f"{file} is missing, so that seed is left out.")
-    for file, folder in files.items():
-        trained = load_model(file)
-        source = evaluation_source(trained, env, folder)
-        yield trained, source, evaluation_config(trained.settings, source, episodes, settings)
+    return files
 
 
 def evaluation_source(trained: Trained, env: Any, folder: SeedFolder | None = None) -> Source:
@@ -49,5 +54,5 @@ def evaluation_source(trained: Trained, env: Any, folder: SeedFolder | None = No
         (read_run_settings(folder), folder.path) if folder else (trained.settings, None)
     )
     if env is None and settings.config.eval_env and "eval_env" not in settings.origin.unnamed:
-        env = find_source(recorded_env(settings, "eval_env", path), {})
+        env = find_source(recorded_env(settings, "eval_env", path), {}, trained.config.ignore_keys)
     return source_for(trained, recorded_env(settings, "env", path) if env is None else env)

@@ -8,6 +8,8 @@ from typing import Any
 from dqv.core.errors import UsageError
 from dqv.envs.registry import bare_name, find_source
 from dqv.envs.source import Source
+from dqv.logs.checking import read_log
+from dqv.logs.log import NoEnvironment
 from dqv.networks.torsos import TORSOS
 from dqv.rules import RULES
 from dqv.runs.checkpoint import resume_steps
@@ -17,10 +19,12 @@ from dqv.runs.parts import find_rule, part_name, pass_again, saved_env_kwargs
 from dqv.runs.plan import Plan, find_eval_source, make_plan, plan_for
 from dqv.runs.run_settings import check_was_trained_with, read_run_settings
 from dqv.settings import Config, Settings
-from dqv.settings.changes import as_pretrained, for_loading, for_resuming
+from dqv.settings.changes import as_pretrained, for_loading, for_other_data, for_resuming
 from dqv.settings.file import SettingsFile
 from dqv.settings.parsing import checked
 from dqv.settings.resolve import FIXED_BY_OBJECTS, with_time_limit
+
+_OF_THE_NEW_RUN = "dataset", "task"  # a model does not hand these on
 
 
 def saved_plan(
@@ -39,6 +43,13 @@ def saved_plan(
     if eval_env is None:
         eval_env = recorded_env(settings, "eval_env", folder.path)
     check_was_trained_with(folder, settings)
+    given = dict(given)
+    dataset = given.pop("dataset", None)
+    if dataset is not None and (step or not settings.config.dataset):
+        raise UsageError(
+            "a run keeps the replay that it has, so leave dataset out. To learn from another log, "
+            "start a new run with --from or dqv.Agent.load."
+        )
     settings = for_resuming(settings, given, step)
     parts = _own_parts(settings.config, rule, torso)
     for key, part in parts.items():
@@ -52,16 +63,33 @@ def saved_plan(
         _check_same(settings, "env", env)
     else:
         env_kwargs = saved_env_kwargs(settings.config.to_dict(), env)
-    source = find_source(env, env_kwargs)
+    if settings.config.env:
+        source = find_source(env, env_kwargs, settings.config.ignore_keys)
+    else:
+        source = _without_environment(folder, settings, dataset, torso)
     eval_source = find_eval_source(eval_env, source)
     if eval_source:
         settings = settings.with_eval_env(eval_source.name, eval_source.has_id)
-    return plan_for(settings, source, eval_source, **parts)
+    log = None if dataset is None else read_log(dataset, source.spaces)
+    return dataclasses.replace(plan_for(settings, source, eval_source, **parts), log=log)
+
+
+def _without_environment(
+    folder: SeedFolder, settings: Settings, dataset: Any, torso: Any
+) -> Source:
+    if folder.model_file.exists():
+        return NoEnvironment(load_model(folder.model_file, torso).spaces)
+    config = settings.config
+    if dataset is None and "dataset" in settings.origin.unnamed:
+        raise pass_again("dataset", config.dataset)
+    log = read_log(config.dataset if dataset is None else dataset, None, config.ignore_keys)
+    return NoEnvironment(log.spaces)
 
 
 def loaded(path: Path, torso: Any, given: Mapping[str, Any]) -> Trained:
     """From a model file, or a run with one seed."""
     trained = load_model(only_seed(path).model_file if path.is_dir() else path, torso)
+    given = {name: value for name, value in given.items() if name not in _OF_THE_NEW_RUN}
     return dataclasses.replace(trained, settings=for_loading(trained.settings, given))
 
 
@@ -80,30 +108,37 @@ def plan_to_learn_on(
     trained: Trained, given: Mapping[str, Any], env: Any, eval_env: Any, rule: Any, torso: Any
 ) -> Plan:
     """A new run from a model's weights and settings, among which are those `given` to `loaded`."""
-    given = checked(given)
-    env_kwargs = given.get("env_kwargs", saved_env_kwargs(trained.config.to_dict(), env))
-    source = find_source(env, env_kwargs)
-    trained.spaces.check_matches(source.spaces, source.name)
-    keywords = given | _own_parts(trained.config, rule, torso)
+    earlier, dataset = trained.config, given.get("dataset")
+    given = checked({name: value for name, value in given.items() if name != "dataset"})
+    env_kwargs = {}
+    if env is None:
+        source: Source = NoEnvironment(trained.spaces)
+        given.setdefault("task", "offline")
+    else:
+        env_kwargs = given.get("env_kwargs", saved_env_kwargs(earlier.to_dict(), env))
+        source = find_source(env, env_kwargs, earlier.ignore_keys)
+        trained.spaces.check_matches(source.spaces, source.name)
+    keywords = given | _own_parts(earlier, rule, torso) | {"dataset": dataset}
     keywords |= {"eval_env": "", "env_kwargs": env_kwargs, "pretrained": False}
     # Only the new environment's copies and its time limit may overrule a saved setting.
     values = with_time_limit(trained.settings, source.time_limit).config.to_dict()
+    if has_other_data := dataset is not None or earlier.dataset:
+        values = for_other_data(trained.settings)
     for name in FIXED_BY_OBJECTS if source.fixed_num_envs else ():
-        del values[name]
-    plan, saved = (
-        make_plan(source, keywords, eval_env, SettingsFile(values)),
-        trained.settings.origin,
-    )
-    changes = saved.changes if given else ()
-    origin = dataclasses.replace(plan.settings.origin, derived=saved.derived, changes=changes)
+        values.pop(name, None)
+    plan = make_plan(source, keywords, eval_env, SettingsFile(values))
+    saved, origin = trained.settings.origin, plan.settings.origin
+    derived = {**saved.derived, **(origin.derived if has_other_data else {})}
+    origin = dataclasses.replace(origin, derived=derived, changes=saved.changes if given else ())
     settings = Settings(plan.config, origin)
-    if trained.step or trained.config.pretrained:
-        settings = as_pretrained(settings, given)
+    if trained.step or earlier.pretrained:
+        settings = as_pretrained(settings, earlier, given)
     return dataclasses.replace(plan, settings=settings, first_model=trained.model)
 
 
 def source_for(trained: Trained, env: Any) -> Source:
-    source = find_source(env, saved_env_kwargs(trained.config.to_dict(), env))
+    config = trained.config
+    source = find_source(env, saved_env_kwargs(config.to_dict(), env), config.ignore_keys)
     trained.spaces.check_matches(source.spaces, source.name)
     return source
 

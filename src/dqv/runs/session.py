@@ -5,6 +5,7 @@ from collections.abc import Generator, Sequence
 
 from dqv.analysis.evaluation import rehearse
 from dqv.core.errors import ContractError, UsageError, WriteError
+from dqv.drivers.preloading import preload
 from dqv.networks import Model
 from dqv.runs.files import writing
 from dqv.runs.folder import SeedFolder
@@ -41,7 +42,10 @@ class Session:
         self.members, self.driver = members, self.group.driver
         try:
             facts = self.group.restore()
-            if facts.get("restarts_episodes") or not members[0].plan.setup.is_compiled:
+            plan = members[0].plan
+            if plan.config.dataset and not facts:  # a checkpoint has the log in its replay
+                preload(self.driver, plan.checked_log())
+            elif facts.get("restarts_episodes") or not plan.setup.is_compiled:
                 self.driver.restart_episodes()
             self._check_evaluation(members[0])
         except BaseException:

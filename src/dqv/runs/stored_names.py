@@ -14,7 +14,18 @@ from dqv.drivers import algorithm, loop, tally
 from dqv.envs import seaquest
 from dqv.experience import priorities, replay, ring
 from dqv.learning import learner, observation_statistics, reward_statistics, statistics
-from dqv.networks import impala, layers, layouts, levels, model, peaks, scaling, torsos, values
+from dqv.networks import (
+    impala,
+    layers,
+    layouts,
+    levels,
+    model,
+    peaks,
+    recurrent,
+    scaling,
+    torsos,
+    values,
+)
 
 NOT_STORED = None  # it comes from the settings
 _INLINE = ""  # its fields count as those of its parent
@@ -34,7 +45,8 @@ STORED_NAMES: dict[type, dict[str, str | None]] = {
     layouts.Dueling: _as_they_are("torso stream value"),
     layouts.Tower: _as_they_are("torso stream"),
     layouts.Stream: _as_they_are("hidden output embedding"),
-    torsos.Torso: _as_they_are("entry blocks"),
+    torsos.Torso: _as_they_are("entry blocks gru"),
+    recurrent.Gru: _as_they_are("input_weight hidden_weight bias"),
     torsos.Join: _as_they_are("torsos"),
     torsos.UserModule: _as_they_are("weights"),
     layers.Conv: _as_they_are("weight bias gain shift"),
@@ -55,7 +67,7 @@ STORED_NAMES: dict[type, dict[str, str | None]] = {
     loop.Carry: _as_they_are("state actor environments"),
     algorithm.State: _as_they_are("seed tally", learner=_INLINE, experience="replay"),
     algorithm.Actor: _as_they_are("stack", choice=_INLINE),
-    types.Choice: _as_they_are("action", is_greedy="greedy"),
+    types.Choice: _as_they_are("action memory", is_greedy="greedy"),
     types.Observation: _as_they_are("parts mask"),
     types.Flaw: _as_they_are("place value"),
     tally.Tally: _as_they_are(
@@ -63,7 +75,7 @@ STORED_NAMES: dict[type, dict[str, str | None]] = {
         "diverged_at clipped"
     ),
     learner.LearnerState: _as_they_are(
-        "model optimizer statistics reach", target_network="frozen", rates=NOT_STORED
+        "model optimizer statistics reach average", target_network="frozen", rates=NOT_STORED
     ),
     optax.ScaleByAdamState: _as_they_are("count mu nu"),
     optax.ScaleByRStdDevState: _as_they_are("mu nu"),
@@ -76,7 +88,7 @@ STORED_NAMES: dict[type, dict[str, str | None]] = {
     reward_statistics.Sizes: _as_they_are("count norm largest"),
     replay.ReplayState: _as_they_are("ring priorities"),
     ring.RingState: _as_they_are("frames records frame age oldest count"),
-    ring.Record: _as_they_are("frame age action reward terminal", is_greedy="greedy"),
+    ring.Record: _as_they_are("frame age action reward terminal memory", is_greedy="greedy"),
     seaquest.Player: _as_they_are("row column heading"),
     seaquest.Movers: _as_they_are("present row column heading age until_move is_sub"),
     seaquest.Bullets: _as_they_are("leftward rightward"),

@@ -1,4 +1,4 @@
-"""The two things that a run can do: learn to act, or learn the values of a fixed policy."""
+"""What a run can do: learn to act, by playing or from a log, or learn a fixed policy's values."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -11,6 +11,7 @@ from dqv.drivers.driver import Driver
 from dqv.drivers.host import HostDriver
 from dqv.drivers.known_model import KnownModelDriver
 from dqv.drivers.loop import LoopDriver
+from dqv.drivers.offline import OfflineLoop
 from dqv.envs import corridor
 from dqv.envs.source import Source
 from dqv.experience.known_model import KnownModel
@@ -29,9 +30,8 @@ class Setup(NamedTuple):
 
 
 def setup_for(config: Config, source: Source, rule: Rule) -> Setup:
-    return {"control": _control, "policy-evaluation": _policy_evaluation}[config.task](
-        config, source, rule
-    )
+    setups = {"control": _control, "offline": _offline, "policy-evaluation": _policy_evaluation}
+    return setups[config.task](config, source, rule)
 
 
 def _control(config: Config, source: Source, rule: Rule) -> Setup:
@@ -42,6 +42,16 @@ def _control(config: Config, source: Source, rule: Rule) -> Setup:
 
     make_experience = Rollouts if config.uses_rollouts else make_replay
     return Setup(rule, make_experience, make_driver, is_compiled=source.compiled is not None)
+
+
+def _offline(config: Config, source: Source, rule: Rule) -> Setup:
+    def make_driver(algorithm: Algorithm, starts: Sequence[Start]) -> Driver:
+        return LoopDriver(OfflineLoop(algorithm), starts)
+
+    # Seeds on threads would evaluate in the user's environments all at once.
+    return Setup(
+        rule, make_replay, make_driver, is_compiled=bool(source.compiled) or not source.name
+    )
 
 
 def _policy_evaluation(config: Config, source: Source, rule: Rule) -> Setup:

@@ -8,29 +8,32 @@ from dqv.core.errors import UsageError
 from dqv.settings.combinations import check_combination
 from dqv.settings.origin import Change, Settings
 from dqv.settings.parsing import checked
+from dqv.settings.presets import TASKS
 from dqv.settings.resolve import check_names
-from dqv.settings.schema import LENGTH
+from dqv.settings.schema import LENGTH, Config
 
 # The weights have their shape or their meaning by these.
 _OF_THE_MODEL = (
-    *("agent", "preset", "task", "network", "torso", "torso_width", "torso_pool", "hidden_sizes"),
+    *("agent", "preset", "network", "torso", "torso_width", "torso_pool", "hidden_sizes"),
     *("layer_norm", "conv_layer_norm", "aggregation", "branch_after", "branch_actions", "noisy"),
     *("noisy_sigma", "rescale_gradient", "precision", "values", "n_atoms", "v_min", "v_max"),
     *("n_quantiles", "frame_stack", "normalize_observations", "normalize_rewards", "replay"),
-    "pretrained",
+    *("pretrained", "memory", "memory_size", "ignore_keys", "grid_codes"),
 )
 # The replay and the optimiser's state have theirs by these.
 _OF_THE_CHECKPOINT = (
     *("seed", "env_kwargs", "num_envs", "optimizer", "buffer_size", "learning_starts"),
     *("watkins_cut", "priority_alpha", "clip_rewards", "terminal_on_life_loss"),
+    *("weight_averaging", "task", "dataset"),
 )
+_OF_A_ROLLOUT = "train_freq", "burn_in"
 _PRETRAINED_EPSILON = 0.05
 
 
 def for_resuming(settings: Settings, given: Mapping[str, Any], step: int) -> Settings:
     """For going on from a checkpoint at `step`."""
     config, given = settings.config, checked(given)
-    of_the_checkpoint = (*_OF_THE_CHECKPOINT, *(["train_freq"] if config.uses_rollouts else []))
+    of_the_checkpoint = (*_OF_THE_CHECKPOINT, *(_OF_A_ROLLOUT if config.uses_rollouts else ()))
     remedy = "To change it, start a new run from this one's model, with --from or dqv.Agent.load."
     _refuse(settings, given, of_the_checkpoint, "its checkpoint", remedy)
     if given.keys() & {"learning_rate", "value_learning_rate"}:
@@ -47,13 +50,34 @@ def for_loading(settings: Settings, given: Mapping[str, Any]) -> Settings:
     return _changed(Settings(settings.config, origin), checked(given), step=0)
 
 
-def as_pretrained(settings: Settings, given: Collection[str]) -> Settings:
+def for_other_data(settings: Settings) -> dict[str, Any]:
+    """What a model keeps where its log or its task changes. The rest follows from the new ones."""
+    values = settings.config.to_dict()
+    kept = {*settings.origin.chosen(values), *_OF_THE_MODEL, "rule"}
+    kept -= {*LENGTH, *TASKS[settings.config.task], "task", "dataset", "buffer_size"}
+    return {name: value for name, value in values.items() if name in kept}
+
+
+def as_pretrained(settings: Settings, earlier: Config, given: Collection[str]) -> Settings:
     """It starts from what it knows, and not from random play."""
     config = settings.config
-    epsilon = config.exploration_initial_eps
-    if "exploration_initial_eps" not in given:
-        epsilon = min(epsilon, max(_PRETRAINED_EPSILON, config.exploration_final_eps))
-    return settings.changed(pretrained=True, exploration_initial_eps=epsilon)
+    epsilon = max(_PRETRAINED_EPSILON, config.exploration_final_eps)
+    values: dict[str, Any] = {
+        "exploration_initial_eps": min(config.exploration_initial_eps, epsilon),
+        "exploration_repeat": 1,  # a held action would ruin a whole episode
+    }
+    if config.task == "control":
+        # What the log lacked is still unknown, so the penalty fades while experience comes in.
+        if earlier.task == "offline":
+            values |= {
+                "conservatism": earlier.conservatism,
+                "conservative_steps": max(config.exploration_steps, config.learning_starts, 1),
+            }
+        elif earlier.conservative_steps:
+            values |= {"conservatism": 0.0, "conservative_steps": 0}
+    values = {name: value for name, value in values.items() if name not in given}
+    origin = dataclasses.replace(settings.origin, derived={**settings.origin.derived, **values})
+    return Settings(dataclasses.replace(config, pretrained=True, **values), origin)
 
 
 def _changed(settings: Settings, given: dict[str, Any], step: int) -> Settings:

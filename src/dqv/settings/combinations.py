@@ -9,6 +9,12 @@ _FEWEST_HISTOGRAM_BINS = 11
 def check_combination(config: Config) -> None:
     if config.uses_rollouts:
         _check_rollouts(config)
+    if config.task == "offline" and not config.dataset:
+        raise UsageError("offline learning needs a log. Give one as dataset.")
+    if config.task == "policy-evaluation" and config.dataset:
+        raise UsageError("policy evaluation draws its steps from tables. Leave dataset out.")
+    if config.grid_codes and ":" in config.torso:
+        raise UsageError("a torso of your own gets its grids as they are. Set grid_codes to 0.")
     if config.fixes_range and config.v_min >= config.v_max:
         raise UsageError(
             f"v_min ({config.v_min:g}) must be below v_max ({config.v_max:g}). Or set both to 0, "
@@ -25,6 +31,16 @@ def check_combination(config: Config) -> None:
             f"{config.values} values cannot be added. Use values quantile or implicit, or set "
             "branch_actions to false."
         )
+    if config.has_memory and config.task == "policy-evaluation":
+        raise UsageError(
+            "policy evaluation draws single steps from tables, so there is nothing to remember. "
+            "Set memory to none."
+        )
+    if config.has_memory and config.network == "branched" and config.branch_after:
+        raise UsageError(
+            "the memory comes after the torso, so a V that branches off earlier would have none. "
+            "Set branch_after to 0."
+        )
     if config.torso_pool and config.torso != "impala":
         raise UsageError(
             f"torso_pool is for the impala torso, not {config.torso}. Set it to 0, or use that one."
@@ -32,7 +48,12 @@ def check_combination(config: Config) -> None:
 
 
 def _check_rollouts(config: Config) -> None:
-    if config.task != "control":
+    if config.dataset:
+        raise UsageError(
+            f"a log is learned from through a replay, and {config.agent} has none here. Use an "
+            "agent such as dqv, or replay uniform."
+        )
+    if config.task == "policy-evaluation":
         raise UsageError(
             "policy evaluation draws its steps from tables, so it has no rollouts. "
             "Use the agent dqn or dueling."

@@ -9,7 +9,8 @@ from dqv.settings.parsing import checked
 from dqv.settings.schema import Config
 
 PARTS = "replay", "values", "noisy"  # other defaults depend on these
-BASIS = "agent", "preset", "task", *PARTS, "branch_actions", "env", "env_kwargs", "eval_env"
+OPTIONS = "branch_actions", "memory"  # and on these, which no agent's name sets
+BASIS = "agent", "preset", "task", *PARTS, *OPTIONS, "env", "env_kwargs", "eval_env"
 
 
 @dataclass(frozen=True)

@@ -84,6 +84,10 @@ def _convert(field: dataclasses.Field, value: Any) -> Any:
         if not (items := as_list(value)):
             raise UsageError(f"{name} needs at least one number, such as [64, 64].")
         return tuple(_number(field, item, whole=True) for item in items)
+    if kind == tuple[str, ...]:
+        if not all(isinstance(item, str) for item in as_list(value)):
+            raise UsageError(f"{name} must be a list of names, not {value!r}.")
+        return tuple(as_list(value))
     if not isinstance(value, Mapping):
         raise UsageError(f"{name} must be a table of names and values, not {value!r}.")
     if not _is_plain(dict(value)):
@@ -107,7 +111,7 @@ def _text(field: dataclasses.Field, value: Any) -> str:
     if not isinstance(value, str):
         raise UsageError(f"{field.name} must be text, not {value!r}.")
     text = value.strip()
-    if field.name in ("env", "eval_env", "wandb_project") or ":" in text:
+    if field.name in ("env", "eval_env", "dataset", "wandb_project") or ":" in text:
         return text
     return text.lower().replace("_", "-")
 

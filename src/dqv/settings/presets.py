@@ -61,6 +61,7 @@ _FAST_VECTOR: Table = {
     "learning_rate": 1e-3,
     "learning_rate_decay_steps": 200_000,
     "learning_rate_final_fraction": 0.02,
+    "weight_averaging": 0.1,
     "target_update_interval": 400,
     "buffer_size": 50_000,
     "exploration_steps": 60_000,
@@ -324,7 +325,22 @@ class Case(NamedTuple):
 
 
 _FAST_ROLLOUTS: Table = {"preset": "fast", "replay": "none"}
-_NOISY_REPLAY: Table = {"noisy": True, "replay": ("uniform", "proportional", "rank")}
+_WITH_REPLAY: Table = {"replay": ("uniform", "proportional", "rank")}
+_NOISY_REPLAY: Table = {"noisy": True, **_WITH_REPLAY}
+_FAST_RECURRENT_REPLAY: Table = {"preset": "fast", "memory": "gru", **_WITH_REPLAY}
+
+_OFFLINE: Table = {
+    "total_timesteps": 20_000,
+    "conservatism": 0.3,
+    "n_steps": 1,
+    "watkins_cut": True,
+    "learning_rate_decay_steps": 20_000,
+    "target_update_interval": 100,
+    "priority_beta_steps": 20_000,
+    "eval_interval": 5_000,
+    "log_interval": 1_000,
+}
+_OFFLINE_WITH_MEMORY: Table = {"total_timesteps": 10_000, "learning_rate_decay_steps": 10_000}
 
 # Later ones overrule earlier ones.
 CASES: list[Case] = [
@@ -348,16 +364,23 @@ CASES: list[Case] = [
     ),
     Case({**_FAST_ROLLOUTS, "family": "minatar"}, {"n_epochs": 4, "batch_size": 64}),
     Case({**_FAST_ROLLOUTS, "family": "image"}, {"n_epochs": 4}),
+    # A batch must hold several stretches of episodes, so updates are larger and fewer.
+    Case({"preset": "fast", "memory": "gru"}, {"batch_size": 256}),
+    Case({**_FAST_RECURRENT_REPLAY, "family": "vector"}, {"train_freq": 32}),
+    Case({**_FAST_RECURRENT_REPLAY, "family": ("minatar", "atari", "image")}, {"train_freq": 64}),
     # Without a replay, noise alone can lose an action for good.
     Case(_NOISY_REPLAY, {"exploration_steps": 0, "exploration_final_eps": 0.0}),
     Case({**_NOISY_REPLAY, "preset": "fast"}, {"n_steps": 3, "watkins_cut": False}),
     Case({"preset": "fast", "branch_actions": True}, {"exploration_repeat": 1}),
+    Case({"task": "offline"}, _OFFLINE),
+    Case({"task": "offline", "memory": "gru"}, _OFFLINE_WITH_MEMORY),
     Case({"preset": "btr-paper"}, {"exploration_steps": 2_000_000, "exploration_final_eps": 0.01}),
 ]
 
-# What a task fixes, whatever is given. A step of policy evaluation is one minibatch.
+# What a task fixes, whatever is given. Offline, and in policy evaluation, a step is one update.
 TASKS: dict[str, Table] = {
     "control": {},
+    "offline": {"train_freq": 1, "gradient_steps": 1, "learning_starts": 0},
     "policy-evaluation": {
         "num_envs": 1,
         "train_freq": 1,

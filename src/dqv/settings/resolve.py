@@ -4,7 +4,7 @@ Flags and keywords beat the file, and the file beats the agent's row and the pre
 """
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,13 +12,14 @@ from dqv.core.errors import UsageError, unknown
 from dqv.settings import presets
 from dqv.settings.combinations import check_combination
 from dqv.settings.file import SettingsFile
-from dqv.settings.origin import BASIS, PARTS, Origin, Settings
+from dqv.settings.origin import BASIS, OPTIONS, PARTS, Origin, Settings
 from dqv.settings.schema import SETTINGS, Config
 
 DEFINE_AN_AGENT = "rule", "network", *PARTS
 FIXED_BY_OBJECTS = "num_envs", "async_envs", "eval_interval"
 _FOLLOW_THE_ENVIRONMENT = (
     "branch_actions",
+    "grid_codes",
     "num_envs",
     "eval_interval",
     "final_eval_episodes",
@@ -39,6 +40,8 @@ class Environments:
     fixed_num_envs: int | None = None  # where the user handed over the environments themselves
     action_dimensions: tuple[int, ...] = ()
     differ_from_file: bool = False  # in their names or arguments
+    grid_codes: int = 0
+    room_for_log: Callable[[int], int] | None = None  # the buffer_size that it takes, by num_envs
 
 
 def resolve(
@@ -57,6 +60,12 @@ def resolve(
     values |= presets.TASKS[values["task"]]
     if values["replay"] == "none":
         values |= {name: x for name, x in _for_rollouts(values).items() if name not in chosen}
+    if envs.room_for_log and "buffer_size" not in chosen:
+        own_steps = named_defaults(following, envs.family)["buffer_size"]
+        is_offline = values["task"] == "offline"
+        values["buffer_size"] = envs.room_for_log(values["num_envs"]) + (
+            0 if is_offline else own_steps
+        )
     if "value_learning_rate" not in chosen:
         values["value_learning_rate"] = values["learning_rate"]
     derived = {name: value for name, value in values.items() if name not in chosen}
@@ -77,14 +86,14 @@ def named_defaults(values: Mapping[str, Any], family: str, env: str = "") -> dic
         )
     row, tuned = presets.AGENTS[agent], by_family[family]
     parts = {name: values.get(name, row[name]) for name in PARTS}
-    is_branched = values.get("branch_actions", False)
-    facts = {**parts, "preset": preset, "family": family, "branch_actions": is_branched}
+    options = {name: values.get(name, getattr(Config(), name)) for name in ("task", *OPTIONS)}
+    facts = {**parts, **options, "preset": preset, "family": family}
     for case in presets.CASES:
         if case.applies_to(facts):
             tuned = tuned | case.settings
     defaults = Config().to_dict() | presets.REPLAYS[parts["replay"]]
     defaults |= tuned | row if preset in presets.YIELD_TO_AGENTS else row | tuned
-    return defaults | presets.TASKS[values.get("task", "control")]
+    return defaults | presets.TASKS[options["task"]]
 
 
 def with_time_limit(settings: Settings, time_limit: int | None) -> Settings:
@@ -103,6 +112,9 @@ def _cap(preset: str, family: str, time_limit: int | None) -> dict[str, Any]:
 def _following(envs: Environments, fixed: Mapping[str, Any]) -> dict[str, Any]:
     values = _cap(fixed.get("preset", Config().preset), envs.family, envs.time_limit)
     values["branch_actions"] = math.prod(envs.action_dimensions) > _FEW_COMBINATIONS
+    values["grid_codes"] = 0 if ":" in fixed.get("torso", "") else envs.grid_codes
+    if not envs.name:
+        values |= {"eval_interval": 0, "final_eval_episodes": 0}
     if envs.fixed_num_envs:
         values["num_envs"] = envs.fixed_num_envs
         if not envs.eval_name:  # copying a live object is for the user to ask for
@@ -173,6 +185,13 @@ def check_against(config: Config, envs: Environments) -> None:
             "For num_envs or async_envs, pass an id or a function that makes one."
         )
     check_combination(config)
+    if not envs.name and (config.eval_interval or config.final_eval_episodes):
+        raise UsageError("a log alone cannot be played in. To evaluate, give an environment too.")
+    if envs.room_for_log and config.buffer_size < (room := envs.room_for_log(config.num_envs)):
+        raise UsageError(
+            f"a buffer_size of {config.buffer_size:,} would lose some of the log. Raise it to "
+            f"{room}, or leave it out."
+        )
     if config.buffer_size < config.num_envs and not config.uses_rollouts:
         raise UsageError(
             f"buffer_size ({config.buffer_size}) cannot hold one step of {config.num_envs} "

@@ -34,11 +34,12 @@ class Config:
         hash=False,
         metadata={"meaning": "keyword arguments for the environment, as key=value"},
     )
+    dataset: str = _setting("", "a log to learn from: an .npz file or a Minari id")
     preset: str = _setting("fast", "a named set of settings")
     task: str = _setting(
         "control",
-        "learn to act, or the corridor's fixed policy's values",
-        choices=("control", "policy-evaluation"),
+        "learn to act, learn that from the dataset alone, or value the corridor's fixed policy",
+        choices=("control", "offline", "policy-evaluation"),
     )
     seed: int = _setting(0, "the seed of all randomness", high=MAX_SEED)
     pretrained: bool = _setting(False, "set by --from: the warm-up does not play at random")
@@ -73,6 +74,13 @@ class Config:
         choices=("float32", "tensorfloat32", "bfloat16"),
     )
 
+    memory: str = _setting(
+        "none", "what the network remembers of its episode", choices=("none", "gru")
+    )
+    memory_size: int = _setting(64, "the units of that memory", 1, 16_384)
+    sequence_length: int = _setting(32, "consecutive steps that it learns from at once", 1, 4_096)
+    burn_in: int = _setting(8, "earlier steps that warm it up", high=4_096)
+
     values: str = _setting(
         "scalar",
         "how a value is represented",
@@ -90,6 +98,8 @@ class Config:
     n_steps: int = _setting(1, "rewards summed in a target", 1, 1_000)
     watkins_cut: bool = _setting(False, "end that sum before an action that was not greedy")
     loss: str = _setting("huber", "the loss on a scalar TD error", choices=("huber", "squared"))
+    conservatism: float = _setting(0.0, "the weight of a penalty on the Q of actions not taken")
+    conservative_steps: int = _setting(0, "steps over which that weight falls to 0; 0 is never")
     optimizer: str = _setting(
         "adam", "rmsprop is centred", choices=("adam", "radam", "rmsprop", "sgd")
     )
@@ -100,6 +110,9 @@ class Config:
     )
     learning_rate_decay_steps: int = _setting(0, "steps over which both rates fall; 0 is never")
     learning_rate_final_fraction: float = _setting(0.1, "what is left of them then", high=1)
+    weight_averaging: float = _setting(
+        0.0, "deliver the mean weights of about this last share of the steps", high=1
+    )
     max_grad_norm: float = _setting(0.0, "clip the gradient to this norm; 0 is never")
     batch_size: int = _setting(32, "transitions in an update", 1, 65_536)
     train_freq: int = _setting(4, "steps between rounds of updates, and in a rollout", 1)
@@ -129,6 +142,10 @@ class Config:
 
     num_envs: int = _setting(1, "environments stepped side by side", 1, 65_536)
     async_envs: bool = _setting(False, "run each Gymnasium environment in its own process")
+    ignore_keys: tuple[str, ...] = _setting((), "entries of a Dict observation to leave out")
+    grid_codes: int = _setting(
+        0, "how many category codes in a small grid get an input each", high=256
+    )
     frame_stack: int = _setting(1, "observations that the network sees at once", 1, 128)
     normalize_observations: bool = _setting(False, "centre and scale inputs by running statistics")
     normalize_rewards: bool = _setting(False, "learn values in units of the typical reward")
@@ -157,6 +174,10 @@ class Config:
     @property
     def learns_distributions(self) -> bool:
         return self.values in DISTRIBUTIONS
+
+    @property
+    def has_memory(self) -> bool:
+        return self.memory != "none"
 
     @property
     def has_bins(self) -> bool:
@@ -201,7 +222,7 @@ EVALUATION = "eval_interval", "eval_episodes", "final_eval_episodes", "eval_eps"
 LENGTH = "total_timesteps", "max_seconds"
 
 _UNCOMPILED = (
-    *("agent", "preset", "seed", "env", "env_kwargs", "eval_env"),
+    *("agent", "preset", "seed", "env", "env_kwargs", "eval_env", "dataset", "ignore_keys"),
     *("learning_rate", "value_learning_rate"),
     *(*INCIDENTAL, *EVALUATION, *LENGTH),
 )

@@ -17,6 +17,7 @@ from dqv.runs import migrations
 from dqv.runs.folder import SeedFolder
 from dqv.runs.plan import Plan, make_plan
 from dqv.settings import Config
+from dqv.settings.parsing import checked
 from dqv.settings.schema import INCIDENTAL
 from dqv.studies.study_file import Study
 
@@ -43,8 +44,9 @@ def make_cells(study: Study, out: Path) -> list[Cell]:
     for label, env, point, settings in study.combinations():
         try:
             env_kwargs = settings.get("env_kwargs", {})
-            if (key := json.dumps([env, env_kwargs])) not in sources:
-                sources[key] = find_source(env, env_kwargs)
+            ignored = checked({"ignore_keys": settings.get("ignore_keys", ())})["ignore_keys"]
+            if (key := json.dumps([env, env_kwargs, ignored])) not in sources:
+                sources[key] = find_source(env, env_kwargs, ignored)
             plan = make_plan(sources[key], settings)
             if not (plan.config.final_eval_episodes or plan.setup.scores_itself):
                 raise UsageError(

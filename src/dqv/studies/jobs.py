@@ -72,7 +72,7 @@ def run_job(job: Job, patience: float = 0) -> str | None:
     """
     try:
         started, config = time.monotonic(), job.settings.config
-        source = find_source(config.env, config.env_kwargs)
+        source = find_source(config.env, config.env_kwargs, config.ignore_keys)
         plan = plan_for(job.settings, source, find_eval_source(config.eval_env, source))
         code_record.write_record(plan, job.folder)
         plans, folders = [], []

@@ -1,0 +1,1 @@
+"""Logged experience: its files, its checks, and the spaces that it implies."""
