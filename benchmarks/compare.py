@@ -1,4 +1,4 @@
-"""Times dqv beside Stable-Baselines3 and rejax on the same work, taking turns."""
+"""Times dqv beside Stable-Baselines3, SBX and rejax on the same work, taking turns."""
 
 import argparse
 import contextlib
@@ -14,6 +14,8 @@ from pathlib import Path
 
 from work import Work
 
+PEERS = "sb3", "sbx", "rejax", "released"  # the last is an earlier dqv
+
 Sides = dict[str, tuple[str, Work]]  # by label: the library and its work; dqv comes first
 
 
@@ -27,6 +29,7 @@ def _classic(env: str) -> Sides:
         "dqv": _side("dqv", work, 96_000),
         "SB3, 1 env": _side("sb3", work, 2_400, num_envs=1, threads=1),
         "SB3, 16 envs": _side("sb3", work, 4_000, threads=1),
+        "SBX, 16 envs": _side("sbx", work, 8_000),
         "rejax": _side("rejax", work, 24_000),
     }
 
@@ -36,6 +39,21 @@ def _eight_seeds(env: str) -> Sides:
     return {"dqv": _side("dqv", work, 48_000), "rejax": _side("rejax", work, 4_800)}
 
 
+def _python(env: str) -> Sides:
+    work = Work(env, "mlp", 64)
+    return {
+        "dqv": _side("dqv", work, 24_000, scales=True, layer_norm=True),
+        "SB3, 1 env": _side("sb3", work, 4_000, threads=1),
+        "SBX, 1 env": _side("sbx", work, 2_400),
+    }
+
+
+def _against_release(env: str, train_freq: int, window: int) -> Sides:
+    work = Work(env, "", 0, 16, agent="dqv", preset="fast", train_freq=train_freq)
+    return {"dqv": _side("dqv", work, window), "released dqv": _side("released", work, window)}
+
+
+_FOUR_COPIES = Work("CartPole-v1", "mlp", 64, num_envs=4, scales=True)
 _MINATAR = Work("MinAtar/Breakout-v1", "minatar", 32, num_envs=16)
 _PYTHON = Work("gymnasium:CartPole-v1", "mlp", 64)
 _PONG = Work("PongNoFrameskip-v4", "nature", 32, num_envs=16)
@@ -48,6 +66,9 @@ _QR_DQN = Work(
 )
 _SMALL_QR_DQN = dataclasses.replace(_PYTHON, agent="qr-dqn")
 _GPU_PONG = dataclasses.replace(_PONG, num_envs=64, buffer_size=200_000)
+_GPU_PQN = Work("ALE/Pong-v5", "nature", 128, preset="pqn-paper", **_ROLLOUTS)
+_SMALL = Work("CartPole-v1", "mlp", 64, num_envs=16, agent="dqv", preset="fast")
+_CUDA_GRAPHS = (("XLA_FLAGS", "--xla_gpu_enable_command_buffer=+WHILE,+CONDITIONAL"),)
 _GPU_MINATAR = dataclasses.replace(_MINATAR, seeds=32, num_envs=64, buffer_size=100_000)
 
 CPU_CASES: dict[str, Sides] = {
@@ -60,10 +81,14 @@ CPU_CASES: dict[str, Sides] = {
         "SB3, 16 envs": _side("sb3", _MINATAR, 2_400),
         "rejax": _side("rejax", _MINATAR, 1_600),
     },
-    "python-env": {
-        "dqv": _side("dqv", _PYTHON, 12_000),
-        "SB3, 1 env": _side("sb3", _PYTHON, 2_400, threads=1),
+    "python-env": _python("gymnasium:CartPole-v1"),
+    "python-dict": _python("masked_env:MaskedCartPole-v0"),
+    "four-copies": {
+        "dqv": _side("dqv", _FOUR_COPIES, 96_000),
+        "rejax": _side("rejax", _FOUR_COPIES, 24_000),
     },
+    "python-16-copies": _against_release("gymnasium:CartPole-v1", 4, 32_000),
+    "fast-pong": _against_release("PongDeterministic-v4", 16, 6_400),
     "pqn": {"dqv": _side("dqv", _PQN, 819_200), "rejax": _side("rejax", _PQN, 409_600)},
     "pqn-minatar": {
         "dqv": _side("dqv", _PQN_MINATAR, 81_920),
@@ -82,15 +107,26 @@ CPU_CASES: dict[str, Sides] = {
         "dqv": _side("dqv", _PONG, 480),
         "SB3, 1 env": _side("sb3", _PONG, 240, num_envs=1),
         "SB3, 16 envs": _side("sb3", _PONG, 320),
+        "SBX, 16 envs": _side("sbx", _PONG, 32),
+        "dqv in bfloat16": _side("dqv", _PONG, 480, precision="bfloat16"),
         "dqv's DQV": _side("dqv", _PONG, 320, agent="dqv"),
         "dqv's DQV-Max": _side("dqv", _PONG, 320, agent="dqv-max"),
     },
 }
 GPU_CASES: dict[str, Sides] = {
     "gpu-pong": {
-        "dqv": _side("dqv", _GPU_PONG, 64_000),
-        "SB3, 16 envs": _side("sb3", _GPU_PONG, 3_200, num_envs=16),
-        "dqv's DQV": _side("dqv", _GPU_PONG, 38_400, agent="dqv"),
+        "dqv": _side("dqv", _GPU_PONG, 32_000),
+        "dqv's DQV": _side("dqv", _GPU_PONG, 19_200, agent="dqv"),
+        "dqv, loops in CUDA graphs": _side("dqv", _GPU_PONG, 32_000, variables=_CUDA_GRAPHS),
+    },
+    "gpu-pong-8-seeds": {
+        "dqv": _side("dqv", _GPU_PONG, 16_000, seeds=8, num_envs=16),
+        "one seed": _side("dqv", _GPU_PONG, 16_000, num_envs=16),
+    },
+    "gpu-pqn": {"dqv": _side("dqv", _GPU_PQN, 81_920)},
+    "gpu-small": {
+        "dqv": _side("dqv", _SMALL, 48_000),
+        "on the CPU": _side("dqv", _SMALL, 48_000, variables=(("JAX_PLATFORMS", "cpu"),)),
     },
     "gpu-minatar": {
         "dqv": _side("dqv", _GPU_MINATAR, 64_000),
@@ -103,7 +139,7 @@ class Side:
     """A library in a process of its own, idle between its turns."""
 
     def __init__(self, python: str, library: str, work: Work, cache: str) -> None:
-        script = Path(__file__).with_name(f"side_{library}.py")
+        script = Path(__file__).with_name(f"side_{'dqv' if library == 'released' else library}.py")
         started = time.perf_counter()
         self.process = subprocess.Popen(
             [python, script, json.dumps(dataclasses.asdict(work))],
@@ -114,6 +150,7 @@ class Side:
                 **os.environ,
                 "JAX_COMPILATION_CACHE_DIR": cache,
                 "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
+                **dict(work.variables),
             },
         )
         self._reply()
@@ -170,10 +207,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", help=f"{', '.join(cases)}; by default those for a CPU")
     parser.add_argument("--repeats", type=int, default=3)
-    for library in "sb3", "rejax":
+    for library in PEERS:
         parser.add_argument(f"--{library}", default=sys.executable, help="a Python that has it")
     arguments = parser.parse_args()
-    pythons = {"dqv": sys.executable, "sb3": arguments.sb3, "rejax": arguments.rejax}
+    pythons = {"dqv": sys.executable} | {name: getattr(arguments, name) for name in PEERS}
     print("| work | side | steps/s | dqv is faster by | cores | first update | peak memory |")
     print("|---|---|---|---|---|---|---|")
     for name in arguments.cases or CPU_CASES:

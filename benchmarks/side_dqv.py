@@ -9,13 +9,19 @@ from work import Work, serve
 
 
 def settings_for(work: Work) -> dict[str, Any]:
+    quiet = {"eval_interval": 0, "final_eval_episodes": 0}
+    if work.preset:
+        return {**quiet, "preset": work.preset, "learning_starts": work.learning_starts}
     shared = ("num_envs", "batch_size", "train_freq", "learning_starts", "buffer_size")
     settings = {name: getattr(work, name) for name in (*shared, "target_update_interval")}
-    settings |= {"max_grad_norm": 10, "eval_interval": 0, "final_eval_episodes": 0}
+    settings |= {**quiet, "max_grad_norm": 10}
     if work.network == "nature":
-        return {**settings, "preset": "nature"}
-    plain = {"layer_norm": False, "normalize_observations": False, "normalize_rewards": False}
-    plain |= {"exploration_repeat": 1}
+        return {**settings, "preset": "nature", "precision": work.precision}
+    plain: dict[str, Any] = {
+        "normalize_observations": work.scales,
+        "normalize_rewards": work.scales,
+    }
+    plain |= {"layer_norm": work.layer_norm, "exploration_repeat": 1, "weight_averaging": 0}
     plain |= {"n_quantiles": work.n_quantiles, "quantile_kappa": 1}
     if work.network == "mlp":
         plain |= {"hidden_sizes": work.hidden_sizes}

@@ -35,6 +35,8 @@ def make_algorithm(work: Work) -> Any:
         "learning_rate": 1e-4,
         "max_grad_norm": 10.0,
         "num_envs": work.num_envs,
+        "normalize_observations": work.scales,
+        "normalize_rewards": work.scales,
     }
     with_replay = {
         "polyak": 0.0,
@@ -77,7 +79,10 @@ def prepare(work: Work) -> Callable[[], tuple[int, int]]:
         state, advance = jax.vmap(algorithm.init_state)(keys), jax.vmap(iterate, (0, None))
     else:
         state, advance = algorithm.init_state(keys[0]), iterate
-    state = jax.tree.map(lambda x: jnp.array(x, jnp.result_type(x)), state)
+    # Its running statistics begin as integers, which only a loop of fixed length promotes.
+    once = algorithm.train_iteration
+    later = jax.eval_shape(jax.vmap(once) if work.seeds > 1 else once, state)
+    state = jax.tree.map(lambda x, like: jnp.array(x, like.dtype), state, later)
     advance = jax.jit(advance)
     state = jax.block_until_ready(advance(state, work.warm_up // iteration_steps))
 

@@ -27,6 +27,15 @@ class Work:
     hidden_sizes: tuple[int, ...] = (64, 64)
     n_quantiles: int = 32
     n_epochs: int = 2
+    scales: bool = False  # inputs and rewards, by running statistics
+    layer_norm: bool = False
+    precision: str = "float32"
+    preset: str = ""  # dqv's, in place of the settings here, which must give as many updates
+    variables: tuple[tuple[str, str], ...] = ()  # of the side's process
+
+    @property
+    def has_dict(self) -> bool:
+        return self.env.startswith("masked_env:")
 
     @property
     def updates_per_step(self) -> float:

@@ -1,3 +1,4 @@
+import gc
 import os
 import tempfile
 from importlib import metadata
@@ -11,15 +12,30 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 os.environ["SDL_VIDEODRIVER"] = os.environ["SDL_AUDIODRIVER"] = "dummy"
 os.environ["WANDB_MODE"] = "offline"
 os.environ["WANDB_ERROR_REPORTING"] = "false"
+# Most tests compile for longer than they train. Those marked `optimized` get the code that users do.
+_FLAGS = "--xla_cpu_parallel_codegen_split_count=1"
 if metadata.version("jaxlib").startswith("0.10."):
-    # Most of the tests' time is compiling, which the older code generator does in half of it.
-    os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
+    _FLAGS += " --xla_cpu_use_fusion_emitters=false"  # the older generator is quicker
+os.environ["XLA_FLAGS"] = f"{_FLAGS} --xla_backend_optimization_level=0"
 
 import pytest  # noqa: E402
 from hypothesis import settings  # noqa: E402
 
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
+
+
+gc.set_threshold(50_000, 20, 100)  # a full collection walks every compiled program
+
+
+@pytest.fixture(autouse=True)
+def _optimization(request, monkeypatch):
+    if request.node.get_closest_marker("optimized"):
+        from dqv.core import device
+
+        usual, full = device.compiler_options, {"xla_backend_optimization_level": 3}
+        monkeypatch.setattr(device, "compiler_options", lambda size: usual(size) | full)
+        monkeypatch.setenv("XLA_FLAGS", _FLAGS)
 
 
 @pytest.fixture

@@ -41,6 +41,7 @@ def blocks(page, language):
         pytest.param("docs/from-sb3.md", marks=needs_stable_baselines3),
     ],
 )
+@pytest.mark.optimized
 def test_a_pages_examples_run_from_top_to_bottom(page, tmp_path):
     examples = blocks(page, "python")
     assert examples
@@ -52,6 +53,7 @@ def test_a_pages_examples_run_from_top_to_bottom(page, tmp_path):
     assert result.returncode == 0, result.stderr
 
 
+@pytest.mark.optimized
 def test_the_notebook_shows_a_bar_a_curve_and_a_film_and_prints_no_errors(tmp_path, monkeypatch):
     monkeypatch.delenv("SDL_AUDIODRIVER")
     monkeypatch.setenv("IPYTHONDIR", str(tmp_path))

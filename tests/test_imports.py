@@ -38,5 +38,5 @@ def test_a_layer_imports_only_those_before_it(layer):
 
 
 def test_an_environments_worker_needs_no_jax():
-    code = "import sys, dqv.envs.workers, dqv.envs.gymnasium_sources; print('jax' in sys.modules)"
+    code = "import sys, dqv.envs.worker, dqv.envs.gymnasium_sources; print('jax' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code]).strip() == b"False"

@@ -2,6 +2,7 @@
 
 import os
 from pathlib import Path
+from time import sleep
 from typing import NamedTuple
 
 import gymnasium
@@ -295,3 +296,34 @@ class Recall(gymnasium.Env):
         is_asked, self.time = self.time == self.delay, self.time + 1
         observation = np.array([0, self.time == self.delay], np.float32)
         return observation, float(is_asked and action == self.cue), is_asked, False, {}
+
+
+class Noise(gymnasium.Env):
+    """Notes what it shows and what is done. Episodes last from 1 to 9 steps."""
+
+    observation_space, action_space = spaces.Box(-1, 1, (4,)), spaces.Discrete(5)
+    made = steps = 0
+
+    def __init__(self, seconds=0):
+        self.seconds, self.moves = seconds, []
+        Noise.made += 1
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.left = self.np_random.integers(1, 10)
+        return self.show(), {}
+
+    def step(self, action):
+        sleep(self.seconds)
+        self.moves.append((self.shown, action))
+        self.left, Noise.steps = self.left - 1, Noise.steps + 1
+        return self.show(), self.np_random.normal(), self.left == 0, False, {}
+
+    def show(self):
+        self.shown = self.np_random.uniform(-1, 1, 4).astype(np.float32)
+        return self.shown
+
+
+class GlobalNoise(Noise):
+    def step(self, action):
+        return self.show(), np.random.random(), True, False, {"not picklable": lambda: None}

@@ -32,7 +32,7 @@ def unchanged(t, online, frozen):
 
 
 def assert_counts_up(agent):
-    s_tm1, transition, s_t = sampled(agent)
+    s_tm1, transition, s_t, _ = sampled(agent)
     before, after = s_tm1.parts[0].ravel(), s_t.parts[0].ravel()
     ends = (before == 3) & (transition.a_tm1 == 1)
     assert set(before) == {1, 2, 3, 4, 5}
@@ -88,7 +88,7 @@ def test_rewards_of_the_wrong_shape_are_refused():
 def test_a_vector_environment_that_ignores_reset_masks_works():
     env = gymnasium.make_vec("CartPole-v1", 4, vectorization_mode="vector_entry_point")
     agent = dqv.Agent("dqn", env, **SMALL, n_steps=1).learn(1_000)
-    s_tm1, transition, s_t = sampled(agent)
+    s_tm1, transition, s_t, _ = sampled(agent)
     before, after = (s.parts[0][transition.discount_t > 0, 0] for s in (s_tm1, s_t))
     np.testing.assert_allclose(after[:, 0], before[:, 0] + 0.02 * before[:, 1], atol=1e-6)
     np.testing.assert_array_equal(transition.r_t, 1)
@@ -101,7 +101,7 @@ def test_a_vector_environment_that_ignores_reset_masks_works():
 )
 def test_both_drivers_learn_the_same_from_the_same_transitions(settings):
     compiled, host = (
-        dqv.Agent("dqv-max", env, **SMALL, **settings).learn(600)
+        dqv.Agent("dqv-max", env, **SMALL, **settings, acting_lag=0).learn(600)
         for env in (CompiledCounter(), HostCounter)
     )
     assert compiled.metrics[-1]["episodes"] == host.metrics[-1]["episodes"]

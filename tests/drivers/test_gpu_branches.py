@@ -54,8 +54,33 @@ def test_seeds_are_mapped_by_default_and_learn_what_single_ones_do(tmp_path):
     np.testing.assert_allclose(weights(mapped.model), weights(apart.model), atol=1e-4)
 
 
+def test_mapped_atari_seeds_learn_what_single_ones_do_and_resume(tmp_path):
+    settings = {**SMALL, "num_envs": 2, "optimizer": "sgd", "acting_lag": 8, "eval_max_steps": 5}
+    settings |= {"total_timesteps": 96, "seeds": [0, 1]}
+    dqv.train("dqn", "PongDeterministic-v4", out=tmp_path / "apart", **settings)
+    dqv.resume(tmp_path / "apart", 128)
+    with as_on_a_gpu(), mock.patch("dqv.runs.session.Group", wraps=group.Group) as groups:
+        dqv.train("dqn", "PongDeterministic-v4", out=tmp_path / "mapped", **settings)
+        dqv.resume(tmp_path / "mapped", 128)
+    assert [len(call.args[0]) for call in groups.call_args_list] == [2, 2]
+    for seed in "seed-0", "seed-1":
+        apart, mapped = (
+            load_model(tmp_path / x / seed / "model.safetensors") for x in ("apart", "mapped")
+        )
+        np.testing.assert_allclose(weights(mapped.model), weights(apart.model), atol=1e-4)
+
+
+@pytest.mark.parametrize(("batch_size", "on_cpu"), [(16, True), (65_536, False)])
+def test_a_tiny_update_stays_on_the_cpu_beside_a_gpu(batch_size, on_cpu, monkeypatch):
+    monkeypatch.setattr(device, "has_gpu", lambda: True)
+    seen, settings = [], SMALL | {"batch_size": batch_size, "log_interval": 16}
+    agent = dqv.Agent("dqn", CompiledCounter(), **settings)
+    agent.learn(16, lambda row: seen.append(device.on_cpu()))
+    assert (seen, device.on_cpu()) == ([on_cpu], False)
+
+
 @pytest.mark.parametrize(("compiled", "workers"), [(True, 1), (False, 4)])
 def test_a_study_gives_a_gpu_as_many_workers_as_it_needs(compiled, workers, monkeypatch):
     monkeypatch.setattr(device, "on_cpu", lambda: False)
     monkeypatch.setattr("dqv.core.machine.usable_cores", lambda: 16)
-    assert default_workers([mock.Mock(compiled=compiled)]) == workers
+    assert default_workers([mock.Mock(compiled=compiled, seeds=[0])]) == workers

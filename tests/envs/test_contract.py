@@ -259,7 +259,7 @@ class Sentence(spaces.Space):
         ({"action_space": spaces.Box(0, 3, (1,), np.int32)}, "ActionWrapper", "DiscretizeAction"),
         (
             {"observation_space": spaces.Dict(mission=Sentence(), place=spaces.Discrete(2))},
-            "FilterObservation",
+            "ignore_keys",
             "Pad it",
         ),
     ],

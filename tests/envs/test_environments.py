@@ -179,13 +179,13 @@ def test_minatar_keeps_the_last_observation_of_an_episode():
     assert ball_rows == [9, 3]
 
 
-def test_worker_processes_are_spawned_and_change_nothing():
+def test_worker_processes_are_no_forks_of_this_one_and_change_nothing():
     here, there = (
         dqv.Agent("dqn", "toys:Counter-v0", **SMALL, num_envs=2, async_envs=flag).learn(200)
         for flag in (False, True)
     )
-    workers = there._session.driver.env.processes
-    assert [type(worker).__name__ for worker in workers] == ["SpawnProcess"] * 2
+    workers = [remote.process for remote in there._session.driver.env.envs]
+    assert {type(worker).__name__ for worker in workers} <= {"SpawnProcess", "ForkServerProcess"}
     np.testing.assert_array_equal(agent_weights(here), agent_weights(there))
     there.close()
     assert not any(worker.is_alive() for worker in workers)

@@ -12,6 +12,7 @@ from dqv.core.types import Choice, Layout, Observation, Part, TimeStep
 from dqv.experience import sum_tree
 from dqv.experience.priorities import Proportional, Rank
 from dqv.experience.replay import make_replay
+from dqv.experience.stretches import Rows
 from dqv.learning.returns import n_step
 from dqv.policy import memory
 from dqv.settings import Config
@@ -116,7 +117,7 @@ def test_samples_equal_a_plain_list(capacity, stack, n_steps, kind, events):
         assert np.asarray(acted_on[0])[..., 0].tolist() == [lane.stack() for lane in lanes]
 
     expected = {a: window for lane in lanes for a, window in lane.windows(capacity, n_steps)}
-    s_tm1, transition, s_t = jax.device_get(sample(state, jax.random.key(0), 1.0).batch)
+    s_tm1, transition, s_t, _ = jax.device_get(sample(state, jax.random.key(0), 1.0).batch)
     assert set(transition.a_tm1) == set(expected)
     for i in np.unique(transition.a_tm1, return_index=True)[1]:
         before, reward, discount, after = expected[transition.a_tm1[i]]
@@ -135,7 +136,7 @@ def test_a_window_stops_before_an_action_that_was_not_greedy():
         frame, numbers = observation([time] * LANES), np.full(LANES, time)
         step = TimeStep(frame, np.float32(numbers), no, no, no | (time == 0), frame)
         state = add(state, np.int32(numbers), step, no | greedy)
-    _, transition, s_t = jax.device_get(sample(state, jax.random.key(0), 1.0).batch)
+    _, transition, s_t, _ = jax.device_get(sample(state, jax.random.key(0), 1.0).batch)
     windows = set(zip(*transition, s_t.parts[0].ravel(), strict=True))
     assert windows == {
         (1, 1 + 2 / 2, 1 / 4, 2),
@@ -174,7 +175,7 @@ def test_prioritized_draws_and_weights_follow_schaul(kind):
     replay, state, sample = filled(kind)
     first = sample(state, jax.random.key(0), 1.0)
     errors = -(1.5 ** np.arange(20, dtype=np.float32))
-    state = replay.after_update(state, first.slots, errors[first.batch.transition.a_tm1])
+    state = replay.after_update(state, first.slots, errors[first.batch.transition.a_tm1], None)
     priorities = -errors
     if kind == "rank":
         state = state._replace(priorities=replay.priorities.rerank(state.priorities))
@@ -207,7 +208,9 @@ def test_a_transition_gets_the_highest_priority_again_when_its_window_is_full():
         state = add(state, np.int32(no), step)
         masses.append(float(state.priorities.tree[0][0, 0]))
         if time:
-            state = replay.after_update(state, jnp.array([0]), jnp.array([0.0]))
+            state = replay.after_update(
+                state, Rows(jnp.array([0]), jnp.array([0])), jnp.array([0.0]), None
+            )
     assert masses == pytest.approx([0, 1, 0, 1, 0], abs=1e-3)
 
 

@@ -43,7 +43,9 @@ class Case:
                     Observation((before,)) if np.isscalar(time) else Observation((after,), mask)
                 ),
             )
-            return Loss(rule, self.config)(online, frozen, model, sequences, jax.random.key(0))[0]
+            return Loss(rule, self.config)(online, frozen, model, sequences, 0, jax.random.key(0))[
+                0
+            ]
 
         self._loss = jax.jit(jax.value_and_grad(loss))
 

@@ -104,6 +104,7 @@ def test_learning_sees_the_memories_that_acting_had(env):
 
 
 @pytest.mark.parametrize("name", ["dqv", "pqn", "rainbow"])
+@pytest.mark.optimized
 def test_a_cue_is_recalled_in_evaluation_and_through_predict(name):
     settings = {"memory": "gru", "memory_size": 16, "sequence_length": 4, "burn_in": 4}
     settings |= {"hidden_sizes": (16,), "batch_size": 32, "exploration_steps": 5_000}
@@ -121,6 +122,7 @@ def test_a_cue_is_recalled_in_evaluation_and_through_predict(name):
         agent.predict(asked[0], state)
 
 
+@pytest.mark.optimized
 def test_a_cue_is_recalled_from_a_log_that_has_no_memories(tmp_path):
     recall = {"env_kwargs": {"delay": 7}, "hidden_sizes": (16,), "eval_interval": 0}
     dqv.Agent("dqn", Recall, **recall).evaluate(200, record=tmp_path / "log.npz", eval_eps=1)

@@ -152,6 +152,7 @@ def test_values_that_differ_stay_different_however_large(scaling, exponent, sign
     assert sign * inputs[0, 0] < sign * inputs[1, 0]
 
 
+@pytest.mark.optimized
 def test_exploration_stays_out_of_the_values_on_the_cliff():
     agent = dqv.Agent("ddqn", "CliffWalking-v1", eval_interval=0).learn()
     best = -sum(0.99**step for step in range(13))

@@ -25,7 +25,7 @@ def recorded(run):
 
 
 def test_a_resume_takes_a_rate_that_holds_from_its_step(command):
-    command(f"train {FLAGS} --out run")
+    command(f"train {FLAGS} --weight-averaging 0 --out run")
     before = agent_weights(dqv.Agent.load("run"))
     shutil.copytree("run/seed-0/checkpoint", "checkpoint")
     assert command("resume run --total-timesteps 800 --learning-rate 1e-12")[0] == 0
@@ -98,7 +98,7 @@ def test_no_setting_that_may_change_on_resume_shapes_a_checkpoint(agent):
 
     plan = make_plan(CompiledCue(), {**SMALL, "agent": agent})
     fixed = {*changes._OF_THE_MODEL, *changes._OF_THE_CHECKPOINT}
-    fixed |= {"train_freq", "n_steps"} if agent == "pqn" else set()
+    fixed |= {*changes._OF_A_ROLLOUT, "n_steps"} if agent == "pqn" else set()
     others = {
         name: {int: value + 1, float: value / 2 + 0.25}[field.type]
         for name, field in SETTINGS.items()

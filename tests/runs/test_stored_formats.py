@@ -77,7 +77,9 @@ def test_a_run_of_the_former_seaquest_goes_on_in_todays(tmp_path):
 def test_a_study_is_reported_and_goes_on(folder, tmp_path):
     out, file = shutil.copytree(folder / "study", tmp_path / "study"), tmp_path / "study.toml"
     assert dqv.report(out)["final-scores"].rows[0][1:4] == ["dqn", 1, 64]
-    former_defaults = "watkins_cut = false" if folder.name == "format-1" else ""
+    former_defaults = "weight_averaging = 0\n"
+    if folder.name == "format-1":
+        former_defaults += "watkins_cut = false"
     file.write_text((folder / "study.toml").read_text() + former_defaults)
     summary = dqv.study(file, out)
     assert (summary.skipped, summary.finished) == (1, 0)

@@ -138,6 +138,7 @@ def test_the_corridors_exact_q_matches_its_steps():
     np.testing.assert_allclose(q, corridor.rewards + 0.99 * ~corridor.ends * onward)
 
 
+@pytest.mark.optimized
 def test_policy_evaluation_converges_to_the_exact_q(command):
     Path("s.toml").write_text(
         f'{CORRIDOR}agents = ["dueling"]\n'

@@ -12,12 +12,13 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from dqv.analysis.rollouts import COMPILED_WIDTH, LEVELS, Trace, trace_compiled, trace_on_host
+from dqv.analysis.host_play import Player
+from dqv.analysis.rollouts import COMPILED_WIDTH, LEVELS, Trace, trace_compiled
 from dqv.analysis.wording import described
 from dqv.core.errors import ContractError, UsageError
 from dqv.core.randomness import Purpose, host_seed
 from dqv.drivers.algorithm import clipped
-from dqv.envs.source import Source
+from dqv.envs.source import HostEnv, Source
 from dqv.logs.recording import Recording
 from dqv.networks import Model
 from dqv.rules import CAVEATS
@@ -104,11 +105,12 @@ def evaluate_seeds(
     purpose: Purpose = Purpose.FINAL_EVALUATION,
     stop: threading.Event | None = None,
     recording: Recording | None = None,
+    opened: HostEnv | None = None,
 ) -> list[Evaluation | ContractError]:
     """For each model its evaluation, or what its environment did wrong.
 
     The configs may differ in the seed alone. Host environments can take minutes, so `stop`
-    abandons them, and gives an empty list.
+    abandons them, and gives an empty list. Those that are `opened` already stay open.
     """
     layout, ledgers = source.spaces.layout, [_Ledger(config, recording) for config in configs]
     keeps_steps = recording is not None
@@ -124,13 +126,13 @@ def evaluate_seeds(
                 else:
                     ledger.add(trace, len(wave))
     else:
-        with contextlib.closing(source.open_for_evaluation(configs[0], episodes)) as env:
+        env = opened or source.open_for_evaluation(configs[0], episodes)
+        with contextlib.nullcontext() if opened else contextlib.closing(env):
             for ledger, model, config in zip(ledgers, models, configs, strict=True):
                 try:
+                    player = Player(env, layout, model, config)
                     for wave in _waves(episodes, env.num_envs):
-                        trace = trace_on_host(
-                            env, layout, model, config, purpose, wave, stop, keeps_steps
-                        )
+                        trace = player.trace(purpose, wave, stop, keeps_steps)
                         if trace is None:
                             return []
                         ledger.add(trace, len(wave))

@@ -13,14 +13,15 @@ import imageio_ffmpeg
 import numpy as np
 from PIL import Image
 
+from dqv.analysis.host_play import Player
 from dqv.analysis.painting import Painter, enlarged, with_heat
-from dqv.analysis.rollouts import play_on_host
 from dqv.analysis.saliency import saliency_maps
 from dqv.core import machine, notebook
 from dqv.core.errors import UsageError
 from dqv.core.randomness import Purpose
 from dqv.envs.source import Source
 from dqv.networks import Model
+from dqv.policy.acting import Decision
 from dqv.settings import Config
 
 _ENCODINGS = {
@@ -96,11 +97,11 @@ def _frames(
     env, picture = source.open_for_filming(config)
     painter = Painter(source.action_names(config))
     with contextlib.closing(env):
+        player = Player(env, source.spaces.layout, model, config, keep=_whole)
         for episode in range(episodes):
             returns.append(0.0)
-            layout, purpose = source.spaces.layout, Purpose.FINAL_EVALUATION
-            for _, decision, take in play_on_host(env, layout, model, config, purpose, episode):
-                game = enlarged(picture())
+            for _, kept, take in player.play(Purpose.FINAL_EVALUATION, range(episode, episode + 1)):
+                decision, game = player.unpacked(kept), enlarged(picture())
                 screens = {config.env: game}
                 if saliency:
                     best = decision.values.q[0].argmax()
@@ -109,3 +110,7 @@ def _frames(
                     screens = {"value saliency": value, "advantage saliency": advantage}
                 yield painter.frame(screens, decision, returns[-1])
                 returns[-1] += float(take().reward[0])
+
+
+def _whole(decision: Decision) -> Decision:
+    return decision

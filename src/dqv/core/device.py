@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxlib import xla_client
 
@@ -21,8 +22,21 @@ _FIRST_USE = threading.Lock()  # seeds on other threads must get the same client
 _TINY_UPDATE, _SMALL_UPDATE = 2**20, 2**24  # roughly, multiplications in a forward pass
 
 
+def has_gpu() -> bool:
+    return jax.default_backend() != "cpu"
+
+
 def on_cpu() -> bool:
-    return jax.default_backend() == "cpu"
+    chosen = jax.default_device.value
+    return not has_gpu() or getattr(chosen, "platform", chosen) == "cpu"
+
+
+def suited_to(update_size: int) -> contextlib.AbstractContextManager:
+    """A CPU has made a tiny update before a GPU has launched its kernels."""
+    if has_gpu() and update_size <= _TINY_UPDATE:
+        with _FIRST_USE:
+            return jax.default_device(_synchronous_cpu(1))
+    return contextlib.nullcontext()
 
 
 def placed(tree: T, update_size: float = math.inf) -> T:
@@ -38,6 +52,15 @@ def placed(tree: T, update_size: float = math.inf) -> T:
     return jax.device_put(tree, cpu, may_alias=False)
 
 
+def placed_apart(tree: T) -> T:
+    """For acting beside a learner, whose work it would otherwise queue behind."""
+    if not on_cpu():
+        return jax.block_until_ready(jax.device_put(tree))
+    with _FIRST_USE:
+        cpu = _synchronous_cpu(1, "acting")
+    return jax.device_put(jax.tree.map(np.asarray, tree), cpu, may_alias=False)
+
+
 def placed_like(other: Any, values: Any) -> Any:
     """Values from the host go to `other`'s device, if it is on one."""
     if isinstance(values, jax.Array) or not isinstance(other, jax.Array):
@@ -46,7 +69,7 @@ def placed_like(other: Any, values: Any) -> Any:
 
 
 @functools.cache
-def _synchronous_cpu(threads: int) -> Any:
+def _synchronous_cpu(threads: int, use: str = "") -> Any:
     """JAX hands each call to another thread, which takes longer than acting does.
 
     Its switches for that and for threads hold for the whole process, so dqv has its own clients.
@@ -65,6 +88,11 @@ def compiler_options(update_size: int) -> dict[str, str | int]:
         "xla_cpu_prefer_vector_width": 512,
         "xla_cpu_multi_thread_eigen": machine.usable_cores() > 2,  # two gain less than they lose
     }
+
+
+def quick_compiler_options() -> dict[str, str | int]:
+    """For code that runs a few times, and so takes longer to optimise than to run."""
+    return {"xla_backend_optimization_level": 0} if on_cpu() else {}
 
 
 def arithmetic(precision: str) -> contextlib.AbstractContextManager:

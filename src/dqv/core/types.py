@@ -50,6 +50,11 @@ class Observation(NamedTuple):
     mask: HostOrDevice | None = None  # the legal actions, where the environment has them
 
     @classmethod
+    def blank(cls, layout: Layout, count: int) -> "Observation":
+        parts = tuple(np.zeros((count, *part.shape), part.dtype) for part in layout.arrays)
+        return cls(parts, np.ones((count, layout.num_actions), bool) if layout.masked else None)
+
+    @classmethod
     def joined(cls, batches: Sequence["Observation"]) -> "Observation":
         return _combined(lambda *arrays: np.concatenate(arrays), *batches)
 
@@ -71,6 +76,18 @@ def _combined(function: Callable[..., np.ndarray], *observations: Observation) -
     return Observation(parts, None if masks[0] is None else function(*masks))
 
 
+def stacked(items: Sequence[Any]) -> Any:
+    """Like nests of tuples as one, with a new first axis. `jax.tree.map` is slower."""
+    first = items[0]
+    if isinstance(first, np.ndarray):  # for small ones, much faster than `np.stack`
+        joined = bytearray().join(map(np.ndarray.tobytes, items))
+        return np.frombuffer(joined, first.dtype).reshape(len(items), *first.shape)
+    if not isinstance(first, tuple):
+        return None if first is None else np.array(items)
+    fields = map(stacked, zip(*items, strict=True))
+    return tuple(fields) if type(first) is tuple else type(first)(*fields)
+
+
 class Flaw(NamedTuple):
     """A forbidden value from a compiled environment, where no exception can be raised."""
 
@@ -88,17 +105,6 @@ class TimeStep(NamedTuple):
     idle: HostOrDevice  # the environment only reset, so this is no transition
     observation: Observation  # what to act on next
     flaw: Flaw | None = None  # None where the environment raises instead, or can have none
-
-    @classmethod
-    def joined(cls, batches: Sequence["TimeStep"]) -> "TimeStep":
-        return cls(
-            outcome=Observation.joined([step.outcome for step in batches]),
-            reward=np.concatenate([step.reward for step in batches]),
-            terminal=np.concatenate([step.terminal for step in batches]),
-            last=np.concatenate([step.last for step in batches]),
-            idle=np.concatenate([step.idle for step in batches]),
-            observation=Observation.joined([step.observation for step in batches]),
-        )
 
     @property
     def begins(self) -> HostOrDevice:

@@ -1,7 +1,8 @@
 """What all drivers have in common."""
 
 import abc
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
@@ -9,6 +10,13 @@ import numpy as np
 from dqv.drivers.algorithm import Algorithm, State
 from dqv.drivers.tally import Tally
 from dqv.networks import Model
+
+T = TypeVar("T")
+
+
+def over_seeds(trees: Sequence[T]) -> T:
+    """One seed's tree as it is, or those of several with a first axis over them."""
+    return trees[0] if len(trees) == 1 else jax.tree.map(lambda *x: np.stack(x), *trees)
 
 
 class Driver(abc.ABC):
@@ -20,6 +28,7 @@ class Driver(abc.ABC):
     snapshot: Any  # all that a checkpoint must hold; assign to it to restore one
     is_mapped: bool = False  # whether every array has a first axis over seeds
     stops_at_divergence: bool = True
+    environment_seconds: float = 0.0  # spent waiting for environments outside JAX
 
     @abc.abstractmethod
     def advance(self, vector_steps: int) -> None:

@@ -1,50 +1,54 @@
 """The driver for environments outside JAX. It learns while they step.
 
-A call into JAX costs more than a simple environment's step. So steps wait in a queue until an
-update is due, and everything crosses packed.
+Steps come in blocks of `acting_lag`. While one block is played, another thread learns from the one
+before. The weights that come of it take over at the block's end, so no clock decides anything.
 """
 
-import functools
 import math
-from typing import Any, NamedTuple
+import time
+from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
-from dqv.core import device
+from dqv.core import device, machine
+from dqv.core.packing import Packed
 from dqv.core.randomness import Purpose, host_seed
-from dqv.core.types import Array, Choice, HostOrDevice, Observation, TimeStep
+from dqv.core.types import Choice, Observation, stacked
 from dqv.drivers.algorithm import Actor, Algorithm, Start, State
-from dqv.drivers.driver import Driver
-from dqv.drivers.packing import Packed, Packing
+from dqv.drivers.driver import Driver, over_seeds
+from dqv.drivers.host_programs import Entry, shared_programs
+from dqv.envs.side_by_side import SideBySide
 from dqv.envs.source import HostEnv
 
-_LONGEST_QUEUE = 32
-
-
-class _Entry(NamedTuple):
-    """Of the queue."""
-
-    step: HostOrDevice
-    choice: Choice
-    timestep: TimeStep
+_LONGEST_WAIT = 32  # vector steps that are queued while no update is due
 
 
 class HostDriver(Driver):
-    def __init__(self, algorithm: Algorithm, env: HostEnv, start: Start) -> None:
-        self.algorithm, self.env, self._seed = algorithm, env, int(start.seed)
-        leaves, structure = jax.tree.flatten(start)
-        self._programs = _programs(algorithm, structure, tuple(map(jax.typeof, leaves)))
-        start, self._first_actor = device.placed(
-            (start, algorithm.first_actor()), algorithm.update_size(start.model)
-        )
+    def __init__(
+        self, algorithm: Algorithm, envs: Sequence[HostEnv], starts: Sequence[Start]
+    ) -> None:
+        self.algorithm, self.is_mapped, config = algorithm, len(starts) > 1, algorithm.config
+        self.env = SideBySide(envs) if self.is_mapped else envs[0]
+        self._seeds = [int(start.seed) for start in starts]
+        self._programs = shared_programs(algorithm, starts)
+        update_size = len(starts) * algorithm.update_size(starts[0].model)
+        start = device.placed(over_seeds(starts), update_size)
         self._packed_state: Packed = self._programs.initial_state(start)
-        steps_per_round = math.ceil(algorithm.config.train_freq / algorithm.config.num_envs)
-        self._queue_size = min(steps_per_round, _LONGEST_QUEUE)
-        self._queue: list[Packed] = []
+        self._block = max(math.ceil(config.acting_lag / config.num_envs), 1)  # in vector steps
+        self._queue_size = max(self._block, min(config.rollout_length, _LONGEST_WAIT))
+        self._queue: list[Entry] = []
         self._actor: Actor | None = None
+        # A thread costs more than it saves on one core, or for single steps.
+        overlaps = self._block > 1 and machine.usable_cores() > 1
+        self._learner = ThreadPoolExecutor(1, "dqv-learner") if overlaps else None
+        self._learning: Future | None = None
+        self._for_acting = device.placed_apart if overlaps else lambda tree: tree
+        first_actor = device.placed(
+            over_seeds([algorithm.first_actor() for _ in starts]), update_size
+        )
+        self._first_actor = self._for_acting(first_actor)
 
     @property
     def state(self) -> State:
@@ -65,20 +69,14 @@ class HostDriver(Driver):
         self.state = snapshot["state"]
 
     def advance(self, vector_steps: int) -> None:
-        config, pack = self.algorithm.config, self._programs.entry.pack_on_host
         actor, self._actor = self._actor or self._begin(), None  # after an error, episodes restart
         try:
             for _ in range(vector_steps):
-                self.env.send(actor.choice.action)
-                update_is_due = self.step % config.train_freq < config.num_envs
-                if update_is_due or len(self._queue) == self._queue_size:
-                    self._work_off_queue()
-                timestep = self.env.receive()
-                self.step += config.num_envs
-                self._queue.append(pack(_Entry(self.step, actor.choice, timestep)))
-                actor = self._act(actor, timestep.observation, timestep.begins)
+                actor = self._one_step(actor)
         finally:
-            self._work_off_queue()
+            self._wait_for_learner()
+            if self._queue:
+                self._learn(self._taken_queue())
         self._actor = actor
 
     def restart_episodes(self) -> None:
@@ -86,92 +84,71 @@ class HostDriver(Driver):
         self._actor = self._begin()
 
     def close(self) -> None:
+        if self._learner:
+            self._learner.shutdown()
         self.env.close()
 
+    def _one_step(self, actor: Actor) -> Actor:
+        num_envs = self.env.num_envs
+        place_in_block = self.step // num_envs % self._block
+        self.env.send(actor.choice.action)
+        if place_in_block == 0:
+            self._hand_over()
+        started = time.perf_counter()
+        timestep = self.env.receive()
+        self.environment_seconds += time.perf_counter() - started
+        self.step += num_envs
+        self._queue.append(Entry(self.step, actor.choice, timestep))
+        if place_in_block == self._block - 1:
+            self._wait_for_learner()
+            self._policy = self._next_policy
+        return self._act(actor, timestep.observation, timestep.begins)
+
     def _begin(self) -> Actor:
-        observation = self.env.reset(host_seed(self._seed, Purpose.RESET, self.step))
-        self._packed_state = self._programs.begin(self._packed_state, observation)
-        begins = np.ones(self.algorithm.config.num_envs, bool)
+        seeds: Any = [host_seed(seed, Purpose.RESET, self.step) for seed in self._seeds]
+        observation = self.env.reset(seeds if self.is_mapped else seeds[0])
+        self._packed_state, policy = self._programs.begin(self._packed_state, observation)
+        self._policy = self._next_policy = self._latest_policy = self._for_acting(policy)
+        begins = np.ones(self._programs.batch_shape, bool)
         return self._act(self._first_actor, observation, begins)
 
     def _act(self, actor: Actor, observation: Observation, begins: np.ndarray) -> Actor:
         sight = self._programs.sight.pack_on_host((observation, begins, self.step))
         pushed, memory, choice_rows = self._programs.act(
-            self._packed_state, actor.stack, actor.choice.memory, sight
+            self._policy, actor.stack, actor.choice.memory, sight
         )
-        rows, shape = np.asarray(choice_rows), self.algorithm.layout.action_shape
-        choice = Choice(rows[: shape[0]].T, *rows[shape[0] :]) if shape else Choice(*rows)
-        return Actor(actor.stack if pushed is None else pushed, choice._replace(memory=memory))
+        rows, config = np.array(choice_rows), self.algorithm.config
+        dimensions = self.algorithm.layout.action_shape
+        action = np.moveaxis(rows[: dimensions[0]], 0, -1) if dimensions else rows[0]
+        choice = Choice(action, rows[-1] if config.watkins_cut else None, memory)
+        return Actor(actor.stack if pushed is None else pushed, choice)
 
-    def _work_off_queue(self) -> None:
-        if not self._queue:
+    def _hand_over(self) -> None:
+        """A call into JAX costs more than a simple step, so steps wait until an update is due."""
+        config, queue = self.algorithm.config, self._queue
+        update_is_due = self.step % config.train_freq < self._block * config.num_envs
+        if not (update_is_due or len(queue) + self._block > self._queue_size):
             return
+        if not queue:
+            self._next_policy = self._latest_policy
+        elif self._learner:
+            self._learning = self._learner.submit(self._learn, self._taken_queue())
+        else:
+            self._next_policy = self._learn(self._taken_queue())
+
+    def _wait_for_learner(self) -> None:
+        if self._learning:
+            self._next_policy, self._learning = self._learning.result(), None
+
+    def _taken_queue(self) -> list[Entry]:
         queue, self._queue = self._queue, []
-        queue += queue[-1:] * (self._queue_size - len(queue))
-        stacked = [np.array(arrays) for arrays in zip(*queue, strict=True)]
-        self._packed_state = self._programs.store_and_learn(self._packed_state, stacked)
+        return queue
 
-
-class _Programs:
-    """An algorithm's functions, compiled for packed arguments."""
-
-    def __init__(self, algorithm: Algorithm, structure: Any, leaves: tuple[Any, ...]) -> None:
-        self._algorithm, layout = algorithm, algorithm.layout
-        start = structure.unflatten(jax.ShapeDtypeStruct(x.shape, x.dtype) for x in leaves)
-
-        def batch(dtype: str, *shape: int) -> Any:
-            return jax.ShapeDtypeStruct((algorithm.config.num_envs, *shape), dtype)
-
-        parts = tuple(batch(part.dtype, *part.shape) for part in layout.arrays)
-        frame = Observation(parts, batch("bool", layout.num_actions) if layout.masked else None)
-        step, flags = np.int32(0), batch("bool")
-        timestep = TimeStep(
-            outcome=frame,
-            reward=batch("float32"),
-            terminal=flags,
-            last=flags,
-            idle=flags,
-            observation=frame,
+    def _learn(self, queue: list[Entry]) -> Packed:
+        """Returns the policy that follows."""
+        filled_up = queue + queue[-1:] * (self._queue_size - len(queue))
+        self._packed_state, policy = self._programs.store_and_learn(
+            self._packed_state, stacked(filled_up), np.int32(len(queue))
         )
-        self.sight = Packing((frame, flags, step))
-        self.entry = Packing(_Entry(step, algorithm.first_actor().choice, timestep))
-        self.state = Packing(jax.eval_shape(algorithm.initial_state, start))
-
-        options = device.compiler_options(algorithm.update_size(start.model))
-        jit = functools.partial(jax.jit, compiler_options=options)
-        self.initial_state = jit(lambda start: self.state.pack(algorithm.initial_state(start)))
-        self.begin = jit(self._begin, donate_argnums=0)
-        self.act = jit(self._act)
-        self.store_and_learn = jit(self._store_and_learn, donate_argnums=0)
-
-    def _begin(self, packed: Packed, observation: Observation) -> Packed:
-        return self.state.pack(self._algorithm.begin(self.state.unpack(packed), observation))
-
-    def _act(
-        self, packed: Packed, stack: Any, memory: Any, sight: Packed
-    ) -> tuple[Any, Any, Array]:
-        state, algorithm = self.state.unpack(packed), self._algorithm
-        model = lax.optimization_barrier(state.learner.model)  # or unpacking slows products down
-        actor = algorithm.act(model, state.seed, stack, memory, *self.sight.unpack(sight))
-        stack = actor.stack if algorithm.config.frame_stack > 1 else None
-        # A row for each of the action's dimensions, and one for whether it was greedy
-        rows = jnp.vstack([x.T for x in jax.tree.leaves(actor.choice._replace(memory=None))])
-        return stack, actor.choice.memory, rows
-
-    def _store_and_learn(self, packed: Packed, queue: Packed) -> Packed:
-        algorithm = self._algorithm
-
-        def entry_at(index: Array | int) -> _Entry:
-            return self.entry.unpack([x[index] for x in queue])
-
-        def one_entry(index: Array, state: State) -> State:
-            step, choice, timestep = entry_at(index)
-            return algorithm.learn(algorithm.store(state, choice, timestep), step)
-
-        # A short queue is filled up with copies of its last entry.
-        length = (entry_at(-1).step - entry_at(0).step) // algorithm.config.num_envs + 1
-        turns = length if len(queue[0]) > 1 else 1
-        return self.state.pack(lax.fori_loop(0, turns, one_entry, self.state.unpack(packed)))
-
-
-_programs = functools.lru_cache(maxsize=16)(_Programs)
+        self._latest_policy = self._for_acting(policy)
+        return self._latest_policy

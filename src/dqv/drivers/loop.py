@@ -15,7 +15,7 @@ from jax import lax
 from dqv.core import device
 from dqv.core.types import Array
 from dqv.drivers.algorithm import Actor, Algorithm, Start, State
-from dqv.drivers.driver import Driver
+from dqv.drivers.driver import Driver, over_seeds
 from dqv.drivers.tally import Tally
 
 _COMPILING = threading.Lock()  # seeds on other threads wait for the result, and reuse it
@@ -44,7 +44,7 @@ class Loop(abc.ABC):
 class LoopDriver(Driver):
     def __init__(self, loop: Loop, starts: Sequence[Start]) -> None:
         self.algorithm, self.is_mapped = loop.algorithm, len(starts) > 1
-        start = jax.tree.map(lambda *x: np.stack(x), *starts) if self.is_mapped else starts[0]
+        start = over_seeds(starts)
         update_size = loop.algorithm.update_size(starts[0].model)
         with _COMPILING:
             self.programs = _programs(loop, self.is_mapped, update_size)
@@ -99,9 +99,9 @@ def _programs(loop: Loop, is_mapped: bool, update_size: int) -> _Programs:
             jax.jit(jax.vmap(loop.begin, (0, None)), donate_argnums=0),
             jax.jit(jax.vmap(advance, (0, None, None)), donate_argnums=0),
         )
-    options = device.compiler_options(update_size)
+    options, quick = device.compiler_options(update_size), device.quick_compiler_options()
     return _Programs(
-        jax.jit(start),
-        jax.jit(loop.begin, donate_argnums=0),
+        jax.jit(start, compiler_options=quick),
+        jax.jit(loop.begin, donate_argnums=0, compiler_options=quick),
         jax.jit(advance, donate_argnums=0, compiler_options=options),
     )

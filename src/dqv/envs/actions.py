@@ -27,6 +27,7 @@ class ActionSpace:
             raise UsageError(f"the action space {space} is empty: there is nothing to choose.")
         self._space = space
         self._dtype, self._first = space.dtype, np.broadcast_to(first, counts.shape)
+        self._has_start = bool(self._first.any())
         is_discrete = isinstance(space, spaces.Discrete)
         self.dimensions: tuple[int, ...] = () if is_discrete else tuple(counts.ravel().tolist())
         self.choices = sum(counts.ravel().tolist())  # over all dimensions, as a mask lists them
@@ -37,7 +38,9 @@ class ActionSpace:
 
     def values(self, indices: HostOrDevice) -> HostOrDevice:
         """For a batch."""
-        values = indices.reshape(len(indices), *self._first.shape) + self._first
+        values = indices.reshape(len(indices), *self._first.shape)
+        if self._has_start:
+            values = values + self._first
         return values.astype(self._dtype) if isinstance(values, np.ndarray) else values
 
     def indices(self, values: Any) -> np.ndarray:
@@ -58,6 +61,8 @@ class ActionSpace:
     def legal(self, masks: HostOrDevice, xp: Any = np) -> HostOrDevice:
         """A dimension in which a mask allows nothing, as at an episode's end, allows all."""
         if not self.dimensions:
+            if xp is np and all(map(any, masks.reshape(-1, self.choices).tolist())):
+                return masks
             return masks | ~masks.any(axis=-1, keepdims=True)
         by_dimension = xp.split(masks, np.cumsum(self.dimensions)[:-1], axis=-1)
         return xp.concatenate([x | ~x.any(axis=-1, keepdims=True) for x in by_dimension], axis=-1)

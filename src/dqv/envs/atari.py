@@ -52,6 +52,7 @@ class _Emulator(AtariVectorEnv):
 
 
 class AtariSource(Source):
+    reuses_evaluation_envs = maps_seeds = True
     bytes_per_env = 2 * 2**20
     frames_per_second = 60 / FRAME_SKIP
 
@@ -112,7 +113,7 @@ class AtariSource(Source):
         )
 
 
-class AtariEnvs:
+class AtariEnvs(HostEnv):
     def __init__(
         self, emulator: AtariVectorEnv, time_limit: int, life_loss_ends: bool, has_noops: bool
     ) -> None:
@@ -154,7 +155,7 @@ class AtariEnvs:
         return frames, info
 
 
-class _Filmed:
+class _Filmed(HostEnv):
     """The vector environment cannot render, so a twin with the same seed plays along in colour."""
 
     num_envs = 1

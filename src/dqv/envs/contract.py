@@ -15,17 +15,26 @@ LARGEST_REWARD = 1e30  # sums of many must stay within float32
 
 _PLAIN_NUMBERS = frozenset({float, int, np.float32, np.float64, np.int64})
 _PLAIN_FLAGS = frozenset({bool, np.bool_})
+_SEQUENCE, _MAPPING = tuple | list, dict | Mapping
 _RESET = "reset(*, seed=None, options=None) must return (observation, info)"
 _STEP = "step(action) must return (observation, reward, terminated, truncated, info)"
 _OLD_GYM = "Update an environment written for the old Gym, or wrap it with Shimmy."
 
 
 def checked_reset(reset: Callable[..., Any], **keywords: Any) -> Sequence[Any]:
-    return _checked_call(_RESET, 2, reset, **keywords)
+    return _checked_call(_RESET, 2, lambda keywords: reset(**keywords), keywords)
 
 
 def checked_step(step: Callable[[Any], Any], action: Any) -> Sequence[Any]:
     return _checked_call(_STEP, 5, step, action)
+
+
+def ends_episode(result: Sequence[Any]) -> bool:
+    """Of one environment's step."""
+    _, reward, terminated, truncated, _ = result
+    if type(terminated) in _PLAIN_FLAGS and type(truncated) in _PLAIN_FLAGS:
+        return terminated or truncated
+    return checked_outcome((reward,), (terminated,), (truncated,), 1)[2][0]
 
 
 def checked_outcome(
@@ -49,15 +58,15 @@ def _are_plain(rewards: Sequence[Any], flags: Sequence[Any]) -> bool:
 
 
 def _checked_call(
-    rule: str, length: int, method: Callable[..., Any], *arguments: Any, **keywords: Any
+    rule: str, length: int, method: Callable[[Any], Any], argument: Any
 ) -> Sequence[Any]:
     try:
-        result = method(*arguments, **keywords)
+        result = method(argument)
     except (TypeError, ValueError, AssertionError) as error:
         if _is_of_the_call(error):
             raise ContractError(f"the environment's {rule}, but: {error}. {_OLD_GYM}") from None
         raise
-    if not (isinstance(result, tuple | list) and len(result) == length and _is_info(result[-1])):
+    if not (isinstance(result, _SEQUENCE) and len(result) == length and _is_info(result[-1])):
         raise _misshapen(rule, result, length)
     return result
 
@@ -126,7 +135,7 @@ def _one_each(name: str, values: Any, count: int) -> np.ndarray:
 
 def _is_info(info: Any) -> bool:
     """A list of them is what the vector wrapper DictInfoToList gives."""
-    if isinstance(info, dict | Mapping):
+    if isinstance(info, _MAPPING):
         return True
     return isinstance(info, list) and bool(info) and all(isinstance(x, Mapping) for x in info)
 

@@ -27,7 +27,7 @@ _in_training: list[Any] = []  # users' own environments, unwrapped
 class FactorySource(Source):
     """Environments that dqv makes, and closes."""
 
-    may_fail_to_open = True
+    may_fail_to_open = reuses_evaluation_envs = offers_async = True
 
     def __init__(
         self,
@@ -49,9 +49,7 @@ class FactorySource(Source):
         return self._open(config.num_envs, config.async_envs)
 
     def open_for_evaluation(self, config: Config, episodes: int) -> HostEnv:
-        # In one process, side by side is no faster, and short episodes would wait for long ones.
-        num_envs = min(config.num_envs, episodes) if config.async_envs else 1
-        return self._open(num_envs, config.async_envs)
+        return self._open(min(config.num_envs, episodes), config.async_envs)
 
     def open_for_filming(self, config: Config) -> tuple[HostEnv, Callable[[], np.ndarray]]:
         if self.has_id and "rgb_array" in self._render_modes:

@@ -19,6 +19,7 @@ Path = tuple[Any, ...]  # keys and indices, from an observation down to one of i
 GRID_CODES, LARGEST_GRID = 16, 32 * 32 * 4
 
 _LARGEST_FLOAT = np.finfo(np.float32).max
+_FEW = 64  # numbers
 _WIDER_THAN_FLOAT32 = ("float64", "int64", "uint64", "int32", "uint32")
 
 
@@ -34,6 +35,7 @@ class Leaf:
         self.size = spaces.flatdim(space)  # of its features
         self.dtype = space.dtype.name if space.dtype in (np.uint8, bool) else "float32"
         self.is_wide = str(space.dtype) in _WIDER_THAN_FLOAT32
+        self._is_float = space.dtype.kind == "f"
 
     def pick(self, observation: Any) -> Any:
         return functools.reduce(operator.getitem, self.path, observation)
@@ -54,9 +56,10 @@ class Leaf:
             raise self._unlike(reprlib.repr(array.tolist()[0] if leading else values))
         if array.shape != (*leading, *self.shape):
             raise self._unlike(f"the shape {array.shape[len(leading) :]}")
-        allowed = self.allows(array, np)
-        if allowed is not None and np.count_nonzero(allowed) < allowed.size:
-            raise self.refusal(array[~allowed][0].item())
+        if array.size > _FEW or not self._allows_few(array.ravel().tolist()):
+            allowed = self.allows(array, np)
+            if allowed is not None and np.count_nonzero(allowed) < allowed.size:
+                raise self.refusal(array[~allowed][0].item())
         return array if len(leading) == 1 else array.reshape(-1, *self.shape)
 
     def allows(self, array: HostOrDevice, xp: Any) -> HostOrDevice | None:
@@ -69,6 +72,10 @@ class Leaf:
         if dtype.kind == "b":
             return whole_numbers(array, 0, 1, xp)
         return whole_numbers(array, float(np.iinfo(dtype).min), float(np.iinfo(dtype).max), xp)
+
+    def _allows_few(self, numbers: list[float]) -> bool:
+        """True only if `allows` is. For a few numbers, Python tells it sooner than NumPy does."""
+        return self._is_float and sum(map(abs, numbers)) <= float(_LARGEST_FLOAT)
 
     def features(self, array: HostOrDevice, xp: Any) -> HostOrDevice:
         return array.reshape(-1, self.size)
@@ -116,6 +123,9 @@ class Bits(Leaf):
 
     def allows(self, array: HostOrDevice, xp: Any) -> HostOrDevice:
         return whole_numbers(array, 0, 1, xp)
+
+    def _allows_few(self, numbers: list[float]) -> bool:
+        return {0, 1}.issuperset(numbers)
 
 
 class Categories(Leaf):

@@ -13,6 +13,7 @@ from dqv.envs.contract import checked_mask
 from dqv.envs.spaces import MASK, Spaces
 
 _METHOD = "action_masks"  # as sb3-contrib has it
+_IN_INFO, _BY_METHOD = f'the environment\'s info["{MASK}"]', f"the environment's {_METHOD}()"
 
 MaskMethod = Callable[[], Any]
 
@@ -48,17 +49,18 @@ def legal_by(
 ) -> np.ndarray | None:
     """From each environment's info and its method's answer. Without a mask, all are legal."""
     layout = spaces.layout
+    given = [(row, x[MASK], _IN_INFO) for row, x in enumerate(infos) if x.get(MASK) is not None]
     if not layout.masked:
-        if any(info.get(MASK) is not None for info in infos):
+        if given:
             raise ContractError(
                 f'the environment gives info["{MASK}"] in step() but not in reset(). '
                 "Give it in both."
             )
         return None
+    given += [(row, x, _BY_METHOD) for row, x in enumerate(answers) if x is not None]
+    if not given and spaces.mask_leaf:
+        return None
     legal = np.ones((len(infos), layout.num_actions), bool)
-    for row, info, answer in zip(legal, infos, answers, strict=True):
-        if (mask := info.get(MASK)) is not None:
-            row &= checked_mask(mask, [row.shape], f'the environment\'s info["{MASK}"]')
-        if answer is not None:
-            row &= checked_mask(answer, [row.shape], f"the environment's {_METHOD}()")
+    for row, mask, name in given:
+        legal[row] &= checked_mask(mask, [(layout.num_actions,)], name)
     return legal

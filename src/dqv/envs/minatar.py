@@ -74,7 +74,7 @@ class MinAtarSource(Source, CompiledEnv):
 minatar_source = functools.cache(MinAtarSource)
 
 
-class _Filmed:
+class _Filmed(HostEnv):
     """One game, stepped from the host."""
 
     num_envs = 1

@@ -40,6 +40,10 @@ class HostEnv(Protocol):
 
     def receive(self) -> TimeStep: ...
 
+    def rest(self, lanes: np.ndarray) -> None:
+        """What these environments give no longer counts, so they may stand still until a reset."""
+        return
+
     def close(self) -> None: ...
 
 
@@ -49,6 +53,9 @@ class Source(abc.ABC):
     name: str
     has_id: bool = True  # or else the name only describes it
     may_fail_to_open: bool = False  # beside the environments that train
+    reuses_evaluation_envs: bool = False  # as fresh ones would be no different, and cost time
+    offers_async: bool = False
+    maps_seeds: bool = False  # outside JAX: whether seeds' environments can step side by side
     bytes_per_env: int = 0  # where one takes much memory
     spaces: Spaces
     shows_codes: bool = False  # in a small grid, by its first observation

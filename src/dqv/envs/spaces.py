@@ -54,6 +54,8 @@ class Spaces:
         self.layout = Layout(
             tuple(parts), choices, masked or bool(masks), has_remainder, dimensions
         )
+        is_flat = isinstance(observation, spaces.Dict) and all(len(x.path) == 1 for x in leaves)
+        self._flat_keys = set(observation.keys()) if is_flat else None  # enough to check, then
         is_one_box = len(leaves) == 1 and isinstance(leaves[0].space, spaces.Box)
         keeps_its_shape = parts[0].shape == leaves[0].shape
         self._is_one_plain_array = is_one_box and keeps_its_shape and not has_remainder
@@ -71,8 +73,8 @@ class Spaces:
     def read_each(self, observations: Sequence[Any]) -> list[np.ndarray]:
         """The same from single observations."""
         try:
-            if self.leaves[0].path:
-                for observation in observations:
+            for observation in observations if self.leaves[0].path else ():
+                if not (type(observation) is dict and observation.keys() == self._flat_keys):
                     self.check_structure(observation)
             return [
                 leaf.read([leaf.pick(x) for x in observations], (len(observations),))
@@ -128,10 +130,8 @@ class Spaces:
             arrays.append(_side_by_side(features, xp))
         if self.layout.has_remainder:
             arrays.append(_side_by_side([_remainder(x, xp) for x in features], xp))
-        return tuple(
-            xp.array(array, part.dtype).reshape(-1, *part.shape)
-            for array, part in zip(arrays, self.layout.arrays, strict=True)
-        )
+        by_part = zip(arrays, self.layout.arrays, strict=True)
+        return tuple([xp.array(x, part.dtype).reshape(-1, *part.shape) for x, part in by_part])
 
     def _signature(self) -> Any:
         # A Box's bounds do not change what its numbers mean.

@@ -9,10 +9,11 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, VectorEnv
 from dqv.core.errors import UsageError
 from dqv.core.types import Observation, TimeStep
 from dqv.envs import contract, masks
+from dqv.envs.source import HostEnv
 from dqv.envs.spaces import MASK, Spaces
 
 
-class VectorEnvs:
+class VectorEnvs(HostEnv):
     def __init__(self, vector: VectorEnv, spaces: Spaces) -> None:
         self.vector, self.spaces, self.num_envs = vector, spaces, vector.num_envs
         # Vector environments may share one metadata dict, so their own attribute comes first.

@@ -1,14 +1,13 @@
-"""Gymnasium environments that each run in a process of their own. A worker never imports JAX."""
+"""Gymnasium environments that each run in a process of their own."""
 
 import contextlib
 import multiprocessing
 import multiprocessing.util
+import os
 import pickle
-import signal
+import sys
 import time
-import traceback
-from collections.abc import Callable
-from multiprocessing.connection import Connection
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import cloudpickle
@@ -16,136 +15,116 @@ import gymnasium
 import numpy as np
 
 from dqv.core.errors import UsageError, WorkerDiedError
-from dqv.core.signals import STOP_SIGNALS
 from dqv.core.types import Observation, TimeStep
+from dqv.envs import worker
 from dqv.envs.serial import SerialEnvs
 from dqv.envs.spaces import Spaces
 
 _SECONDS_TO_CLOSE = 10
+# JAX runs threads, so a fork of this process could hang. One of a fresh server cannot.
+_START_METHOD = "forkserver" if sys.platform == "linux" else "spawn"
 
 
-class WorkerEnvs:
-    def __init__(self, make: Callable[[], gymnasium.Env], spaces: Spaces, num_envs: int) -> None:
-        self.num_envs = num_envs
+class _Remote(gymnasium.Env):
+    """Stands in for a worker's environment. `step` waits for a step that was asked for already."""
+
+    def __init__(self) -> None:
+        context: Any = multiprocessing.get_context(_START_METHOD)
+        if _START_METHOD == "forkserver":
+            context.set_forkserver_preload(["gymnasium", "cloudpickle"])
+        self.pipe, theirs = context.Pipe()
+        self.process = context.Process(target=worker.work, args=(theirs, dict(os.environ)))
+        self.process.start()
+        theirs.close()
+
+    def request(self, message: Any) -> None:
+        with contextlib.suppress(ConnectionError):  # reading the reply finds the cause
+            worker.send(self.pipe, message)
+
+    def reply(self) -> Any:
         try:
-            self._recipe = cloudpickle.dumps((make, spaces))
+            reply = self.pipe.recv()
+        except (EOFError, ConnectionError):
+            self.process.join()
+            raise WorkerDiedError(
+                f"an environment's process died with the code {self.process.exitcode}. Look for a "
+                "crash in the environment or a lack of memory. A script that uses async_envs needs "
+                'the guard `if __name__ == "__main__":`.'
+            ) from None
+        if isinstance(reply, Exception):
+            raise reply
+        return reply
+
+    def step(self, action: Any) -> Any:
+        result, self._mask = self.reply()
+        return result
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+        return self.step(None)
+
+    def action_masks(self) -> Any:
+        return self._mask
+
+
+class WorkerEnvs(SerialEnvs):
+    envs: Sequence[Any]
+
+    def __init__(self, make: Callable[[], gymnasium.Env], spaces: Spaces, num_envs: int) -> None:
+        try:
+            self._recipe = cloudpickle.dumps((make, spaces.action))
         except (pickle.PicklingError, TypeError) as error:
             raise UsageError(
                 f"async_envs must send the environment's function to other processes, but: "
                 f"{error}. Make what it uses inside it, or leave async_envs out."
             ) from None
-        self._start()
+        self._start(spaces, num_envs)
 
     def reset(self, seed: int) -> Observation:
-        if self._awaiting_replies:  # a step was interrupted, or a worker died
+        if self._awaits_replies:  # a step failed or was interrupted
             self.close()
-            self._start()
-        self._request([("reset", seed + index) for index in range(self.num_envs)])
-        return Observation.joined(self._replies())
+            self._start(self.spaces, self.num_envs)
+        self._awaits_replies = True
+        for lane, env in enumerate(self.envs):
+            env.request(("reset", seed + lane))
+        observation, self._awaits_replies = super().reset(seed), False
+        return observation
 
     def send(self, actions: np.ndarray) -> None:
-        self._request([("step", action) for action in actions.tolist()])
+        super().send(actions)
+        self._awaits_replies = True
+        for lane, action in enumerate(self._actions.tolist()):
+            if lane not in self._resting:
+                self.envs[lane].request(("step", action))
 
     def receive(self) -> TimeStep:
-        return TimeStep.joined(self._replies())
+        timestep, self._awaits_replies = super().receive(), False
+        return timestep
 
     def close(self) -> None:
         self._finalizer()
 
-    def _start(self) -> None:
-        context = multiprocessing.get_context("spawn")  # JAX runs threads, so a fork could hang
-        self.processes: list[Any] = []
-        self._pipes: list[Connection] = []
+    def _start(self, spaces: Spaces, num_envs: int) -> None:
+        remotes: list[_Remote] = []
         # This also runs at exit, before multiprocessing waits for its children.
-        self._finalizer = multiprocessing.util.Finalize(
-            self, _close, (self._pipes, self.processes), exitpriority=0
-        )
-        for _ in range(self.num_envs):
-            ours, theirs = context.Pipe()
-            process = context.Process(target=_work, args=(theirs,))
-            process.start()
-            theirs.close()
-            self._pipes.append(ours)
-            self.processes.append(process)
+        self._finalizer = multiprocessing.util.Finalize(self, _close, (remotes,), exitpriority=0)
         try:
-            self._request([self._recipe] * self.num_envs)
-            self._replies()
+            remotes.extend(_Remote() for _ in range(num_envs))
+            for remote in remotes:
+                remote.request(self._recipe)
+            for remote in remotes:
+                remote.reply()
         except BaseException:
             self.close()
             raise
-
-    def _request(self, messages: list[Any]) -> None:
-        self._awaiting_replies = True
-        for pipe, message in zip(self._pipes, messages, strict=True):
-            with contextlib.suppress(ConnectionError):  # reading the reply finds the cause
-                pipe.send(message)
-
-    def _replies(self) -> list[Any]:
-        replies = list(map(_reply, self._pipes, self.processes))
-        self._awaiting_replies = False
-        for reply in replies:
-            if isinstance(reply, Exception):
-                raise reply
-        return replies
+        super().__init__(remotes, spaces)
+        self._awaits_replies = False
 
 
-def _reply(pipe: Connection, process: Any) -> Any:
-    try:
-        return pipe.recv()
-    except (EOFError, ConnectionError):
-        process.join()
-        raise WorkerDiedError(
-            f"an environment's process died with the code {process.exitcode}. Look for a crash in "
-            "the environment or a lack of memory. A script that uses async_envs needs the guard "
-            '`if __name__ == "__main__":`.'
-        ) from None
-
-
-def _close(pipes: list[Connection], processes: list[Any]) -> None:
-    for pipe in pipes:
-        pipe.close()
+def _close(remotes: list[_Remote]) -> None:
+    for remote in remotes:
+        remote.pipe.close()
     deadline = time.monotonic() + _SECONDS_TO_CLOSE
-    for process in processes:
-        process.join(max(deadline - time.monotonic(), 0))
-        process.kill()
-        process.join()
-
-
-def _work(pipe: Connection) -> None:
-    # A signal to the whole group is the parent's to act on. An ignored one would stay ignored in
-    # the environment's own children, so these get a handler.
-    for number in STOP_SIGNALS:
-        signal.signal(number, lambda *_: None)
-    with contextlib.suppress(EOFError, ConnectionError), contextlib.ExitStack() as stack:
-        recipe = pipe.recv()
-        try:
-            make, spaces = pickle.loads(recipe)
-            envs = stack.enter_context(contextlib.closing(SerialEnvs([make()], spaces)))
-        except Exception as error:
-            pipe.send(_portable(error))
-            return
-        pipe.send(None)
-        while True:
-            pipe.send(_carry_out(envs, *pipe.recv()))
-
-
-def _carry_out(envs: SerialEnvs, command: str, argument: Any) -> Any:
-    try:
-        if command == "reset":
-            return envs.reset(argument)
-        envs.send(np.array([argument]))
-        return envs.receive()
-    except Exception as error:
-        return _portable(error)
-
-
-def _portable(error: Exception) -> Exception:
-    """The error with its traceback as a note, in a form that the parent can unpickle."""
-    text = traceback.format_exc()
-    try:
-        error = pickle.loads(pickle.dumps(error))
-    except Exception:
-        error = RuntimeError(repr(error))
-    if not isinstance(error, UsageError):
-        error.add_note(f"In the environment's process:\n{text}")
-    return error
+    for remote in remotes:
+        remote.process.join(max(deadline - time.monotonic(), 0))
+        remote.process.kill()
+        remote.process.join()

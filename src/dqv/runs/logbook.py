@@ -10,6 +10,7 @@ from typing import Any
 from dqv.analysis.evaluation import Evaluation, evaluate_seeds
 from dqv.core.randomness import Purpose
 from dqv.drivers.tally import CLIPPED_SHARE
+from dqv.envs.source import HostEnv
 from dqv.runs.files import write_json, writing
 from dqv.runs.group import Group, Member
 from dqv.runs.progress import Progress, status_text
@@ -40,6 +41,11 @@ class Logbook:
         self._group, self._driver, self._audience = group, group.driver, audience
         self._config = group.members[0].config
         self._latest_returns: dict[Member, float] = {}
+        self._evaluation_envs: HostEnv | None = None
+
+    def close(self) -> None:
+        if self._evaluation_envs:
+            self._evaluation_envs.close()
 
     def log(
         self,
@@ -126,7 +132,11 @@ class Logbook:
         models = [group.trained(member).model for member in everyone]
         configs = [member.config for member in everyone]
         source, stop = members[0].plan.evaluation_source, self._audience.stop
-        outcomes = evaluate_seeds(source, models, configs, episodes, purpose, stop)
+        if source.reuses_evaluation_envs and not self._evaluation_envs:
+            self._evaluation_envs = source.open_for_evaluation(self._config, episodes)
+        outcomes = evaluate_seeds(
+            source, models, configs, episodes, purpose, stop, opened=self._evaluation_envs
+        )
         evaluations = {}
         for member, outcome in zip(everyone, outcomes, strict=False):  # none after a stop
             if member not in members:

@@ -22,7 +22,7 @@ _LATER_SETTINGS = {
     for name in (
         *("exploration_repeat", "eval_env", "watkins_cut", "task"),
         *("torso_width", "torso_pool", "conv_layer_norm", "noisy", "noisy_sigma"),
-        *("branch_actions", "pretrained", "weight_averaging"),
+        *("branch_actions", "pretrained", "weight_averaging", "acting_lag"),
         *("dataset", "conservatism", "conservative_steps", "ignore_keys", "grid_codes"),
         *("values", "n_atoms", "v_min", "v_max", "n_quantiles", "quantile_kappa"),
         *("n_epochs", "td_lambda", "memory", "memory_size", "sequence_length", "burn_in"),
@@ -33,7 +33,9 @@ _CLIPPED_AT = 10.0  # standard deviations
 
 def settings_file(file: SettingsFile, result: Mapping[str, Any] | None = None) -> SettingsFile:
     """A run's config.toml had no origin. Unlike a user's own file, it spelled everything out."""
-    if file.origin is not None or len(file.values) < 0.8 * (len(SETTINGS) - len(_LATER_SETTINGS)):
+    if file.origin is not None:
+        return _with_later_settings(file, file.origin)
+    if len(file.values) < 0.8 * (len(SETTINGS) - len(_LATER_SETTINGS)):
         return file
     values = _LATER_SETTINGS | file.values
     if "squared_error" in (result or {}):  # only its result showed a policy evaluation
@@ -43,6 +45,14 @@ def settings_file(file: SettingsFile, result: Mapping[str, Any] | None = None) -
         derived = {**origin.derived, "eval_max_steps": values["eval_max_steps"]}
         origin = dataclasses.replace(origin, derived=derived)
     return dataclasses.replace(file, values=values, origin=origin)
+
+
+def _with_later_settings(file: SettingsFile, origin: Origin) -> SettingsFile:
+    """A setting that came after a run must not get today's default when that run is repeated."""
+    known = {*file.values, *origin.derived, *origin.basis}
+    later = {name: value for name, value in _LATER_SETTINGS.items() if name not in known}
+    origin = dataclasses.replace(origin, derived={**origin.derived, **later})
+    return dataclasses.replace(file, values=later | file.values, origin=origin)
 
 
 def model_facts(facts: dict[str, Any]) -> dict[str, Any]:

@@ -212,5 +212,6 @@ def _described(source: Source, eval_source: Source | None, log: Log | None = Non
         fixed_num_envs=source.fixed_num_envs,
         action_dimensions=source.spaces.layout.action_dimensions,
         grid_codes=GRID_CODES if source.shows_codes else 0,
+        is_compiled=source.compiled is not None,
         room_for_log=log.room_needed if log else None,
     )

@@ -71,7 +71,7 @@ def run_seeds(
 
 def seeds_per_call(plan: Plan, on_gpu: bool, most: int) -> int:
     """How many seeds share one compiled call."""
-    if not plan.setup.is_compiled:
+    if not (plan.setup.is_compiled or plan.source.maps_seeds):
         return 1
     return min(plan.config.mapped_seeds or (most if on_gpu else 1), most)
 

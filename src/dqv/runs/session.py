@@ -4,13 +4,16 @@ import contextlib
 from collections.abc import Generator, Sequence
 
 from dqv.analysis.evaluation import rehearse
+from dqv.core import device
 from dqv.core.errors import ContractError, UsageError, WriteError
 from dqv.drivers.preloading import preload
 from dqv.networks import Model
+from dqv.runs.advice import AsyncAdvice
 from dqv.runs.files import writing
 from dqv.runs.folder import SeedFolder
 from dqv.runs.group import Group, Member
 from dqv.runs.logbook import Audience, Callback, Logbook
+from dqv.runs.plan import Plan
 from dqv.runs.progress import Progress
 from dqv.runs.stopping import stop_requests
 from dqv.runs.timetable import Timetable
@@ -38,43 +41,53 @@ class Session:
     """Seeds that have a checkpoint go on from it. Nothing is written until `train`."""
 
     def __init__(self, members: Sequence[Member], models: Sequence[Model] | None = None) -> None:
-        self.group = Group(members, models)
-        self.members, self.driver = members, self.group.driver
-        try:
-            facts = self.group.restore()
-            plan = members[0].plan
-            if plan.config.dataset and not facts:  # a checkpoint has the log in its replay
-                preload(self.driver, plan.checked_log())
-            elif facts.get("restarts_episodes") or not plan.setup.is_compiled:
-                self.driver.restart_episodes()
-            self._check_evaluation(members[0])
-        except BaseException:
-            self.close()
-            raise
+        plan = members[0].plan
+        self._update_size = len(members) * plan.algorithm.update_size(plan.outline())
+        with device.suited_to(self._update_size):
+            self.group = Group(members, models)
+            self.members, self.driver = members, self.group.driver
+            try:
+                self._prepare(plan)
+            except BaseException:
+                self.close()
+                raise
+        self._advice = AsyncAdvice(plan, self.driver)
 
     def train(self, audience: Audience) -> None:
         """Up to `total_timesteps`. Whatever ends it, the work is saved.
 
         A seed whose loss diverged, or whose environment broke its contract, gets a `failure`.
         """
-        group, plan = self.group, self.members[0].plan
         for member in self.members:
             if member.recorder:
                 member.recorder.check_is_current()
+        logbook = Logbook(self.group, audience)
+        with device.suited_to(self._update_size), contextlib.closing(logbook):
+            self._train(logbook, audience)
+
+    def close(self) -> None:
+        self.driver.close()
+
+    def _prepare(self, plan: Plan) -> None:
+        facts = self.group.restore()
+        if plan.config.dataset and not facts:  # a checkpoint has the log in its replay
+            preload(self.driver, plan.checked_log())
+        elif facts.get("restarts_episodes") or not plan.setup.is_compiled:
+            self.driver.restart_episodes()
+        self._check_evaluation(self.members[0])
+
+    def _train(self, logbook: Logbook, audience: Audience) -> None:
+        group, plan = self.group, self.members[0].plan
         user_may_have_played = plan.source.fixed_num_envs and self.driver.step
         if user_may_have_played or any(tally.is_flawed for tally in self.driver.tallies()):
             self.driver.restart_episodes()
         timetable = Timetable(plan.config, self.driver.step, audience.started)
-        logbook = Logbook(group, audience)
         with plan.source.training(), self._kept_safe(audience.started):
             if self.driver.step == 0 and plan.setup.scores_itself:
                 logbook.log(group.active, 0, {})
             while group.active and not (timetable.is_over or audience.stop.is_set()):
                 self._advance(timetable, logbook)
             self._end(group.active, timetable, logbook, is_finished=not audience.stop.is_set())
-
-    def close(self) -> None:
-        self.driver.close()
 
     @staticmethod
     def _check_evaluation(member: Member) -> None:
@@ -111,6 +124,7 @@ class Session:
             (member,) = group.active  # only a host environment raises, and it has one seed
             return group.fail(member, error, driver.step + member.config.num_envs)
         timetable.end_call(driver.step)
+        self._advice.note_call(timetable.call_seconds)
         group.check_tallies()
         if timetable.row_is_due:
             group.keep_sound(group.active)

@@ -38,7 +38,7 @@ def _control(config: Config, source: Source, rule: Rule) -> Setup:
     def make_driver(algorithm: Algorithm, starts: Sequence[Start]) -> Driver:
         if source.compiled:
             return LoopDriver(CompiledLoop(algorithm, source.compiled), starts)
-        return HostDriver(algorithm, source.open(config), starts[0])
+        return HostDriver(algorithm, [source.open(config) for _ in starts], starts)
 
     make_experience = Rollouts if config.uses_rollouts else make_replay
     return Setup(rule, make_experience, make_driver, is_compiled=source.compiled is not None)

@@ -17,7 +17,7 @@ class Timetable:
         self._step = self._previous_step = self._row_step = step
         self._saved_at = self._row_at = self._call_began = time.monotonic()
         self._vector_steps = 1
-        self.speed = 1.0  # steps a second, in the last call
+        self.speed, self.call_seconds = 1.0, 0.0  # of the last call; speed is in steps a second
 
     @property
     def is_over(self) -> bool:
@@ -54,6 +54,7 @@ class Timetable:
 
     def end_call(self, step: int) -> None:
         self._previous_step, self._step = self._step, step
+        self.call_seconds = time.monotonic() - self._call_began
         self.speed = _rate(step - self._previous_step, self._call_began)
         self._vector_steps = max(1, int(_SECONDS_PER_CALL * self.speed / self._config.num_envs))
         if self._previous_step < self._config.learning_starts <= step:

@@ -28,6 +28,7 @@ _OF_THE_CHECKPOINT = (
 )
 _OF_A_ROLLOUT = "train_freq", "burn_in"
 _PRETRAINED_EPSILON = 0.05
+_PRETRAINED_N_STEPS = 3  # once values are nearly right, longer sums mostly add noise
 
 
 def for_resuming(settings: Settings, given: Mapping[str, Any], step: int) -> Settings:
@@ -66,6 +67,9 @@ def as_pretrained(settings: Settings, earlier: Config, given: Collection[str]) -
         "exploration_initial_eps": min(config.exploration_initial_eps, epsilon),
         "exploration_repeat": 1,  # a held action would ruin a whole episode
     }
+    is_fast_vector = (config.preset, settings.origin.family) == ("fast", "vector")
+    if is_fast_vector and "n_steps" not in settings.origin.chosen(config.to_dict()):
+        values["n_steps"] = min(config.n_steps, _PRETRAINED_N_STEPS)
     if config.task == "control":
         # What the log lacked is still unknown, so the penalty fades while experience comes in.
         if earlier.task == "offline":

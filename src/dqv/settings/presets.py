@@ -51,6 +51,7 @@ _FAST_VECTOR: Table = {
     **_NORMALIZED,
     "total_timesteps": 200_000,
     "num_envs": 16,
+    "acting_lag": 128,
     "hidden_sizes": (64, 64),
     "batch_size": 64,
     "train_freq": 4,
@@ -93,6 +94,7 @@ _FAST_MINATAR: Table = {
 _FAST_PIXELS: Table = {
     "normalize_observations": True,
     "total_timesteps": 1_000_000,
+    "acting_lag": 128,
     "hidden_sizes": (128,),
     "layer_norm": True,
     "train_freq": 8,
@@ -356,6 +358,7 @@ CASES: list[Case] = [
             "watkins_cut": False,
             "learning_starts": 0,
             "exploration_repeat": 1,
+            "acting_lag": 0,
         },
     ),
     Case(
@@ -390,6 +393,7 @@ TASKS: dict[str, Table] = {
         "watkins_cut": False,
         "frame_stack": 1,
         "normalize_rewards": False,
+        "weight_averaging": 0.0,
         "eval_interval": 0,
         "final_eval_episodes": 0,
     },

@@ -21,6 +21,7 @@ _FOLLOW_THE_ENVIRONMENT = (
     "branch_actions",
     "grid_codes",
     "num_envs",
+    "acting_lag",
     "eval_interval",
     "final_eval_episodes",
     "eval_max_steps",
@@ -41,6 +42,7 @@ class Environments:
     action_dimensions: tuple[int, ...] = ()
     differ_from_file: bool = False  # in their names or arguments
     grid_codes: int = 0
+    is_compiled: bool = False
     room_for_log: Callable[[int], int] | None = None  # the buffer_size that it takes, by num_envs
 
 
@@ -105,7 +107,7 @@ def with_time_limit(settings: Settings, time_limit: int | None) -> Settings:
 
 
 def _cap(preset: str, family: str, time_limit: int | None) -> dict[str, Any]:
-    has_its_own = "eval_max_steps" in presets.PRESETS[preset][family]
+    has_its_own = "eval_max_steps" in presets.PRESETS[preset].get(family, ())
     return {} if has_its_own else {"eval_max_steps": time_limit or Config().eval_max_steps}
 
 
@@ -113,6 +115,8 @@ def _following(envs: Environments, fixed: Mapping[str, Any]) -> dict[str, Any]:
     values = _cap(fixed.get("preset", Config().preset), envs.family, envs.time_limit)
     values["branch_actions"] = math.prod(envs.action_dimensions) > _FEW_COMBINATIONS
     values["grid_codes"] = 0 if ":" in fixed.get("torso", "") else envs.grid_codes
+    if envs.is_compiled:
+        values["acting_lag"] = 0
     if not envs.name:
         values |= {"eval_interval": 0, "final_eval_episodes": 0}
     if envs.fixed_num_envs:
@@ -161,6 +165,8 @@ def _taken_from(
             _following(envs, named) | named | chosen | dict(given), envs.family, envs.name
         )
         stale |= {name for name in SETTINGS if before[name] != after[name]}
+        if before["replay"] != after["replay"]:
+            stale.update(_for_rollouts(before))
         if envs.differ_from_file:
             stale.update(_FOLLOW_THE_ENVIRONMENT)
     return chosen, {name: value for name, value in inherited.items() if name not in stale}

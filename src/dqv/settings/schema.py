@@ -142,6 +142,9 @@ class Config:
 
     num_envs: int = _setting(1, "environments stepped side by side", 1, 65_536)
     async_envs: bool = _setting(False, "run each Gymnasium environment in its own process")
+    acting_lag: int = _setting(
+        0, "outside JAX: steps that are played while the ones before are learned", high=65_536
+    )
     ignore_keys: tuple[str, ...] = _setting((), "entries of a Dict observation to leave out")
     grid_codes: int = _setting(
         0, "how many category codes in a small grid get an input each", high=256

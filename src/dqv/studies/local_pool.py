@@ -32,7 +32,8 @@ def default_workers(jobs: Sequence[Job]) -> int:
     cores = machine.usable_cores()
     if device.on_cpu():
         return cores
-    return 1 if all(job.compiled for job in jobs) else max(1, cores // _CORES_TO_FEED_A_GPU)
+    fill_the_card = all(job.compiled or len(job.seeds) > 1 for job in jobs)
+    return 1 if fill_the_card else max(1, cores // _CORES_TO_FEED_A_GPU)
 
 
 def run_locally(jobs: Sequence[Job], workers: int | None) -> Iterator[tuple[Job, str | None]]:

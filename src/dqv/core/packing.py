@@ -19,17 +19,29 @@ Packed = list[HostOrDevice]
 
 
 class Packing:
-    """For trees with the shapes and dtypes of `template`."""
+    """For trees with the shapes and dtypes of `template`. Those for like trees are equal."""
 
-    def __init__(self, template: Any) -> None:
-        self._leaves, self._structure = jax.tree.flatten(template)
-        self._large = [i for i, leaf in enumerate(self._leaves) if not _fits_in_words(leaf)]
+    def __init__(self, template: Any, small: float = _SMALL) -> None:
+        leaves, self._structure = jax.tree.flatten(template)
+        self._leaves = tuple(jax.ShapeDtypeStruct(x.shape, x.dtype) for x in leaves)
+        fits = [x.size <= small and (x.dtype.itemsize == 4 or x.dtype == bool) for x in leaves]
+        self._large = [i for i, _ in enumerate(leaves) if not fits[i]]
         self._small = [
             (i, leaf.dtype if leaf.dtype.itemsize == 4 else np.dtype(np.int32))
-            for i, leaf in enumerate(self._leaves)
-            if _fits_in_words(leaf)
+            for i, leaf in enumerate(leaves)
+            if fits[i]
         ]
-        self._bytes = sum(4 * self._leaves[i].size for i, _ in self._small)
+        self._bytes = sum(4 * leaves[i].size for i, _ in self._small)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Packing) and vars(self) == vars(other)
+
+    def __hash__(self) -> int:
+        return hash(self._leaves)
+
+    @property
+    def template(self) -> Any:
+        return self._structure.unflatten(self._leaves)
 
     def pack(self, tree: Any) -> Packed:
         leaves = jax.tree.leaves(tree)
@@ -44,15 +56,16 @@ class Packing:
         return [np.frombuffer(words, np.int32), *[leaves[i] for i in self._large]]
 
     def unpack(self, packed: Packed) -> Any:
+        """The arrays may be stacked, and then so are the leaves."""
         words, *large = packed
         leaves = dict(zip(self._large, large, strict=True))
         ends = itertools.accumulate(self._leaves[i].size for i, _ in self._small)
         for (i, word), end in zip(self._small, ends, strict=True):
             leaf = self._leaves[i]
-            flat = words[end - leaf.size : end].view(word)
-            leaves[i] = flat.astype(leaf.dtype).reshape(leaf.shape)
+            flat = words[..., end - leaf.size : end].view(word)
+            leaves[i] = flat.astype(leaf.dtype).reshape(words.shape[:-1] + leaf.shape)
         return self._structure.unflatten(leaves[i] for i in range(len(leaves)))
 
-
-def _fits_in_words(leaf: Any) -> bool:
-    return leaf.size <= _SMALL and (leaf.dtype.itemsize == 4 or leaf.dtype == bool)
+    def unpack_apart(self, packed: Packed) -> Any:
+        """For weights. Fused with a product, unpacking would slow it down."""
+        return jax.tree.map(jax.lax.optimization_barrier, self.unpack(packed))

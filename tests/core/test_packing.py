@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from dqv.drivers.packing import Packing
+from dqv.core.packing import Packing
 
 LEAVES = arrays(
     st.sampled_from(["float32", "int32", "uint32", "uint8", "bool"]),
