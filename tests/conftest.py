@@ -12,7 +12,7 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 os.environ["SDL_VIDEODRIVER"] = os.environ["SDL_AUDIODRIVER"] = "dummy"
 os.environ["WANDB_MODE"] = "offline"
 os.environ["WANDB_ERROR_REPORTING"] = "false"
-# Most tests compile for longer than they train. Those marked `optimized` get the code that users do.
+# Most tests compile for longer than they train. The others are marked `optimized`.
 _FLAGS = "--xla_cpu_parallel_codegen_split_count=1"
 if metadata.version("jaxlib").startswith("0.10."):
     _FLAGS += " --xla_cpu_use_fusion_emitters=false"  # the older generator is quicker
@@ -33,9 +33,9 @@ def _optimization(request, monkeypatch):
     if request.node.get_closest_marker("optimized"):
         from dqv.core import device
 
-        usual, full = device.compiler_options, {"xla_backend_optimization_level": 3}
-        monkeypatch.setattr(device, "compiler_options", lambda size: usual(size) | full)
-        monkeypatch.setenv("XLA_FLAGS", _FLAGS)
+        usual, level = device.compiler_options, {"xla_backend_optimization_level": 1}
+        monkeypatch.setattr(device, "compiler_options", lambda size: usual(size) | level)
+        monkeypatch.setenv("XLA_FLAGS", f"{_FLAGS} --xla_backend_optimization_level=1")
 
 
 @pytest.fixture

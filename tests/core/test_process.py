@@ -17,7 +17,12 @@ UNSET = {name: value for name, value in os.environ.items() if not name.startswit
 
 
 def run(code, tmp_path):
-    environment = {**UNSET, "XDG_CACHE_HOME": str(tmp_path), "HOME": str(tmp_path)}
+    environment = {
+        **UNSET,
+        "XLA_FLAGS": os.environ["XLA_FLAGS"],
+        "XDG_CACHE_HOME": str(tmp_path),
+        "HOME": str(tmp_path),
+    }
     result = subprocess.run(
         [sys.executable, *code], env=environment, cwd=tmp_path, capture_output=True, text=True
     )

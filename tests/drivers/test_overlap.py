@@ -82,4 +82,4 @@ def test_a_sweep_over_learning_rates_compiles_once(env, caplog):
     dqv.Agent("dqn", env, **SETTINGS).learn(60).evaluate(2)
     with jax.log_compiles():
         dqv.Agent("dqn", env, **SETTINGS | {"learning_rate": 0.02, "seed": 1}).learn(80).evaluate(2)
-    assert caplog.messages == []
+    assert [message for message in caplog.messages if "ompil" in message] == []

@@ -59,6 +59,7 @@ def test_values_are_exact_and_only_legal_actions_of_the_space_are_taken(branched
     assert (result.returns, result.mean_max_q) == ([30, 30], pytest.approx(6, abs=0.05))
 
 
+@pytest.mark.slow
 @pytest.mark.optimized
 def test_eight_dimensions_of_ten_choices_are_solved_by_default():
     agent = dqv.Agent(env=Dials(), eval_interval=0).learn()

@@ -30,8 +30,23 @@ NETWORKS = {
 }
 
 
-@pytest.mark.parametrize("rule", RULES)
-@pytest.mark.parametrize("values", ["scalar", "categorical", "histogram", "quantile", "implicit"])
+# Every rule and representation is among these. The other pairs are marked slow.
+USUAL_PAIRS = {
+    "scalar": ["munchausen", "bc-dqv-max"],
+    "categorical": ["ddqn", "dqv"],
+    "histogram": ["rdq"],
+    "quantile": ["dqn", "dqv-max"],
+    "implicit": ["dqv"],
+}
+PAIRS = [
+    pytest.param(values, rule, marks=() if rule in usual else pytest.mark.slow)
+    for values, usual in USUAL_PAIRS.items()
+    for rule in RULES
+]
+
+
+@pytest.mark.parametrize(("values", "rule"), PAIRS)
+@pytest.mark.optimized
 def test_each_representation_reaches_each_rules_mean_and_quantiles(values, rule):
     parts = {"rule": rule, "network": NETWORKS[rule], "values": values, "n_quantiles": 16}
     parts["normalize_rewards"] = rule != "munchausen"  # whose constants are in the learner's units
@@ -50,6 +65,7 @@ def test_bins_follow_values_of_any_size(values):
     np.testing.assert_allclose(agent.q_values(STATES), [[6e3, 2.4e3], [1e4, 1e4]], atol=100)
 
 
+@pytest.mark.optimized
 def test_bins_close_in_again_after_a_freak_reward():
     freak = CompiledCue(pay=lambda reward, step: jax.numpy.where(step == 500, -1e7, reward))
     agent = dqv.Agent("c51", freak, buffer_size=5_000, eval_interval=0).learn(60_000)

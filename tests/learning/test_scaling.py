@@ -33,6 +33,7 @@ def test_outliers_leave_the_other_values_apart(is_odd, outlier):
     assert cue_score(agent) == 5
 
 
+@pytest.mark.optimized
 def test_a_compiled_environment_survives_an_outlier_and_a_huge_reward():
     env = CompiledCue(
         show=lambda bit, steps: jnp.where(steps == 31, 1e6, bit),
@@ -50,6 +51,7 @@ def test_a_small_change_on_a_large_offset_is_seen(offset, dtype, tmp_path):
 
 
 @pytest.mark.parametrize("later", [1e-5, 1e5])
+@pytest.mark.optimized
 def test_a_scale_that_changes_is_followed(later):
     agent = learned(40_000, show=lambda bit, steps: (1 + bit) * (later if steps > 300 else 1))
     assert cue_score(agent, (later, 2 * later)) == 5
@@ -75,12 +77,14 @@ class Alarm(gymnasium.Env):
 
 
 @pytest.mark.parametrize("noise", [0, 0.01])
+@pytest.mark.optimized
 def test_rare_large_values_are_told_apart(noise):
     agent = dqv.Agent("dqv", Alarm, env_kwargs={"noise": noise}, eval_interval=0).learn(50_000)
     assert agent.predict([[5], [10]], deterministic=True)[0].tolist() == [0, 1]
 
 
 @pytest.mark.parametrize("when", [31, 301])
+@pytest.mark.optimized
 def test_one_huge_reward_leaves_the_other_states_alone(when):
     struck = []
 
@@ -96,6 +100,7 @@ def test_one_huge_reward_leaves_the_other_states_alone(when):
 
 
 @pytest.mark.parametrize("later", [1e-6, 1e6])
+@pytest.mark.optimized
 def test_values_follow_rewards_whose_scale_changes(later):
     def pay(reward, steps):
         return (1 - reward) * later if steps > 200 else reward
@@ -104,6 +109,7 @@ def test_values_follow_rewards_whose_scale_changes(later):
     np.testing.assert_allclose(agent.q_values([[0, 4], [1, 4]]) / later, 1 - np.eye(2), atol=0.1)
 
 
+@pytest.mark.optimized
 def test_a_huge_reward_that_recurs_counts_in_full():
     def pay(reward, steps):
         return 1e4 * (steps % 50 == 0) + reward

@@ -103,7 +103,8 @@ class Algorithm:
         explore = exploration.in_training(self.config, model.actions, seed, step)
         decision = acting.act(model, stack, remembered, observation, begins, explore)
         # What untrained weights prefer is as good as random.
-        has_learned = self._last_round(step - self.config.num_envs) > self._last_round(0)
+        step_of_weights = step - self.config.num_envs - self.config.extra_lag
+        has_learned = self._last_round(step_of_weights) > self._last_round(0)
         choice = self.choice(decision.action, decision.is_greedy & has_learned, decision.memory)
         return Actor(decision.stack, choice)
 

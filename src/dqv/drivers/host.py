@@ -4,7 +4,6 @@ Steps come in blocks of `acting_lag`. While one block is played, another thread 
 before. The weights that come of it take over at the block's end, so no clock decides anything.
 """
 
-import math
 import time
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -36,7 +35,7 @@ class HostDriver(Driver):
         update_size = len(starts) * algorithm.update_size(starts[0].model)
         start = device.placed(over_seeds(starts), update_size)
         self._packed_state: Packed = self._programs.initial_state(start)
-        self._block = max(math.ceil(config.acting_lag / config.num_envs), 1)  # in vector steps
+        self._block = config.block_length
         self._queue_size = max(self._block, min(config.rollout_length, _LONGEST_WAIT))
         self._queue: list[Entry] = []
         self._actor: Actor | None = None

@@ -75,6 +75,7 @@ class Programs:
 
         def one_entry(index: Array, state: State) -> State:
             step, choice, timestep = jax.tree.map(lambda x: x[index], entries)
+            step = step.astype(jnp.int32)
             choice = algorithm.choice(choice.action, choice.is_greedy == 1, choice.memory)
             state = self._mapped(algorithm.store)(state, choice, timestep)
             return self._mapped(functools.partial(algorithm.learn, step=step))(state)

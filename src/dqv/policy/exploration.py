@@ -46,7 +46,7 @@ def epsilon(config: Config, step: Array) -> Array:
     )
     if config.pretrained:
         return jnp.asarray(falling(step))
-    return jnp.where(step < config.learning_starts, 1.0, falling(step))
+    return jnp.where(step < config.learning_starts + config.extra_lag, 1.0, falling(step))
 
 
 def held_draws(seed: Array, step: Array, num_envs: int, longest: int, count: int = 2) -> Array:

@@ -394,6 +394,7 @@ TASKS: dict[str, Table] = {
         "frame_stack": 1,
         "normalize_rewards": False,
         "weight_averaging": 0.0,
+        "acting_lag": 0,
         "eval_interval": 0,
         "final_eval_episodes": 0,
     },

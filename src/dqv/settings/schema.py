@@ -200,6 +200,16 @@ class Config:
         return math.ceil(self.train_freq / self.num_envs)
 
     @property
+    def block_length(self) -> int:
+        """Steps of each environment that are played with the same weights, outside JAX."""
+        return max(math.ceil(self.acting_lag / self.num_envs), 1)
+
+    @property
+    def extra_lag(self) -> int:
+        """The most steps that acting's weights are older than they would be without blocks."""
+        return 2 * (self.block_length - 1) * self.num_envs
+
+    @property
     def updates_per_round(self) -> int:
         if self.uses_rollouts:
             return self.n_epochs * math.ceil(self.rollout_length * self.num_envs / self.batch_size)
