@@ -111,6 +111,15 @@ class Algorithm:
     def choice(self, action: HostOrDevice, is_greedy: HostOrDevice, memory: HostOrDevice) -> Choice:
         return Choice(action, is_greedy if self.config.watkins_cut else None, memory)
 
+    def reviewed(self, state: State, choice: Choice) -> Choice:
+        """Before it is stored. What only older weights preferred must not count as greedy."""
+        if choice.is_greedy is None or not self.config.extra_lag:
+            return choice
+        seen, remembered = self.experience.newest(state.experience)
+        best = acting.decide(state.learner.model, seen.parts, remembered, seen.mask, None).action
+        agrees = (choice.action == best).reshape(len(best), -1).all(axis=1)
+        return choice._replace(is_greedy=choice.is_greedy & agrees)
+
     def begin(self, state: State, observation: Observation) -> State:
         """Start an episode in every environment, truncating those that are open."""
         no = jnp.zeros(self.config.num_envs, bool)

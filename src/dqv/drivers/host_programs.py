@@ -77,6 +77,8 @@ class Programs:
             step, choice, timestep = jax.tree.map(lambda x: x[index], entries)
             step = step.astype(jnp.int32)
             choice = algorithm.choice(choice.action, choice.is_greedy == 1, choice.memory)
+            choice = self._mapped(algorithm.reviewed)(state, choice)
+            choice, state = lax.optimization_barrier((choice, state))  # or XLA copies the replay
             state = self._mapped(algorithm.store)(state, choice, timestep)
             return self._mapped(functools.partial(algorithm.learn, step=step))(state)
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import jax
 
 from dqv.core.schedules import Round
-from dqv.core.types import Array, Choice, Sequences, Targets, TimeStep
+from dqv.core.types import Array, Choice, Observation, Sequences, Targets, TimeStep
 
 # From the steps that start at each time, and the number of times, to targets by time and lane.
 LambdaReturns = Callable[[Callable[[Array], Sequences], int], Targets]
@@ -28,6 +28,10 @@ class Experience(abc.ABC):
         return None
 
     def add(self, state: Any, choice: Choice, timestep: TimeStep) -> Any:
+        raise NotImplementedError
+
+    def newest(self, state: Any) -> tuple[Observation, Array | None]:
+        """The stack and the memory that each environment's next action is chosen with."""
         raise NotImplementedError
 
     def before_round(self, state: Any, round_: Round) -> Any:

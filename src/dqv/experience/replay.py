@@ -10,7 +10,7 @@ import numpy as np
 
 from dqv.core import schedules
 from dqv.core.randomness import random_below
-from dqv.core.types import Array, Choice, Layout, TimeStep
+from dqv.core.types import Array, Choice, Layout, Observation, TimeStep
 from dqv.experience import sum_tree
 from dqv.experience.base import Experience, Sample
 from dqv.experience.priorities import Proportional, Rank
@@ -43,6 +43,9 @@ class UniformReplay(Experience):
 
     def add(self, state: ReplayState, choice: Choice, timestep: TimeStep) -> ReplayState:
         return state._replace(ring=self.ring.add(state.ring, choice, timestep))
+
+    def newest(self, state: ReplayState) -> tuple[Observation, Array | None]:
+        return self.ring.newest(state.ring)
 
     def sample(self, state: ReplayState, key: Array, step: Array, planned: Any = None) -> Sample:
         ring = state.ring

@@ -126,6 +126,12 @@ class Ring:
     def record(self, ring: RingState, lane: Array, number: Array) -> Record:
         return self._read(ring.records, number, lane)
 
+    def newest(self, ring: RingState) -> tuple[Observation, Array | None]:
+        lanes = jnp.arange(self.lanes)
+        stored = self.record(ring, lanes, ring.count - 1).memory
+        memory = None if stored is None else jnp.where(ring.age[:, None] > 0, stored, 0)
+        return self._stack(ring, lanes, ring.frame, ring.age), memory
+
     def memory_before(self, ring: RingState, lane: Array, number: Array) -> Array:
         """The ring has slots to spare, so even the oldest transition's forerunner is still here."""
         has_forerunner = self.record(ring, lane, number).age > 0

@@ -10,7 +10,7 @@ import numpy as np
 from jax import lax
 
 from dqv.core.randomness import drawn_once
-from dqv.core.types import Array, Choice, Layout, Sequences, Targets, TimeStep
+from dqv.core.types import Array, Choice, Layout, Observation, Sequences, Targets, TimeStep
 from dqv.experience.base import Experience, LambdaReturns, Sample
 from dqv.experience.ring import MOST_LOST, Ring, RingState
 from dqv.experience.stretches import Rows, draws_per_batch, read_around
@@ -41,6 +41,9 @@ class Rollouts(Experience):
 
     def add(self, state: RingState, choice: Choice, timestep: TimeStep) -> RingState:
         return self.ring.add(state, choice, timestep)
+
+    def newest(self, state: RingState) -> tuple[Observation, Array | None]:
+        return self.ring.newest(state)
 
     def plan_round(self, state: RingState, key: Array, lambda_returns: LambdaReturns) -> Minibatch:
         time, lane = jnp.divmod(self._shuffled(key), self.ring.lanes)
