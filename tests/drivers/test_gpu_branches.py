@@ -13,7 +13,7 @@ from dqv.drivers import algorithm
 from dqv.runs import group
 from dqv.runs.model_file import load_model
 from dqv.studies.local_pool import default_workers
-from toys import SMALL, CompiledCounter, agent_weights, weights
+from toys import SMALL, CompiledCounter, HostCounter, agent_weights, weights
 
 
 @contextlib.contextmanager
@@ -77,6 +77,17 @@ def test_a_tiny_update_stays_on_the_cpu_beside_a_gpu(batch_size, on_cpu, monkeyp
     agent = dqv.Agent("dqn", CompiledCounter(), **settings)
     agent.learn(16, lambda row: seen.append(device.on_cpu()))
     assert (seen, device.on_cpu()) == ([on_cpu], False)
+
+
+def test_the_learners_thread_stays_on_the_cpu_too(monkeypatch):
+    def learned():
+        settings = SMALL | {"frame_stack": 2, "num_envs": 1, "acting_lag": 8}
+        return agent_weights(dqv.Agent("dqn", HostCounter, **settings).learn(100))
+
+    monkeypatch.setattr("dqv.core.machine.usable_cores", lambda: 2)
+    expected = learned()
+    monkeypatch.setattr(device, "has_gpu", lambda: True)
+    np.testing.assert_array_equal(learned(), expected)
 
 
 @pytest.mark.parametrize(("compiled", "workers"), [(True, 1), (False, 4)])

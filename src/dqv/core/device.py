@@ -39,6 +39,17 @@ def suited_to(update_size: int) -> contextlib.AbstractContextManager:
     return contextlib.nullcontext()
 
 
+def on_this_device(function: Callable[..., T]) -> Callable[..., T]:
+    """For another thread, which would not know what `suited_to` chose in this one."""
+    chosen = jax.default_device.value
+
+    def call(*arguments: Any) -> T:
+        with jax.default_device(chosen):
+            return function(*arguments)
+
+    return call
+
+
 def placed(tree: T, update_size: float = math.inf) -> T:
     """A copy on dqv's device. Whatever is computed from it runs there too."""
     if not on_cpu():

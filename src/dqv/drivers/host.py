@@ -131,7 +131,9 @@ class HostDriver(Driver):
         if not queue:
             self._next_policy = self._latest_policy
         elif self._learner:
-            self._learning = self._learner.submit(self._learn, self._taken_queue())
+            self._learning = self._learner.submit(
+                device.on_this_device(self._learn), self._taken_queue()
+            )
         else:
             self._next_policy = self._learn(self._taken_queue())
 

@@ -137,7 +137,7 @@ def environment_changed(facts: dict[str, Any], config: Config) -> bool:
 def former_fingerprint(config: Config) -> dict[str, Any]:
     """A study's folders were named by all settings, even those that changed nothing."""
     values = config.to_dict()
-    if unread := presets.TASKS[config.task].keys() - {"watkins_cut", "normalize_rewards"}:
+    if unread := presets.TASKS[config.task].keys() - {*_LATER_SETTINGS, "normalize_rewards"}:
         defaults = named_defaults(values | {"task": "control"}, "vector")
         values |= {name: defaults[name] for name in unread}
     return values
