@@ -375,7 +375,8 @@ class Agent:
 
     @property
     def _title(self) -> str:
-        return f"{self.config.agent} on {self.config.env or self.config.dataset}"
+        name = (self.config.env or self.config.dataset).strip("<>")
+        return f"{self.config.agent} on {name.removesuffix(' factory').removesuffix(' object')}"
 
     @property
     def _current(self) -> Trained:

@@ -1,6 +1,7 @@
 """New settings for an agent that has learned already."""
 
 import dataclasses
+import json
 import shutil
 import tomllib
 from pathlib import Path
@@ -107,3 +108,17 @@ def test_no_setting_that_may_change_on_resume_shapes_a_checkpoint(agent):
     }
     changed = changes.for_resuming(plan.settings, others, 0)
     assert shapes(dataclasses.replace(plan, settings=changed)) == shapes(plan)
+
+
+@pytest.mark.parametrize(("steps", "left"), [(240, 0.3), (840, 0)])
+def test_a_loaded_agent_takes_along_what_is_left_of_its_penalty(steps, left, tmp_path):
+    env, settings = CompiledCue(), SMALL | {"conservatism": 0.4, "conservative_steps": 800}
+    dqv.Agent("dqn", env, **settings).learn(steps).save(tmp_path / "model")
+    config = dqv.Agent.load(tmp_path / "model", env).learn(16).config
+    assert (config.conservatism, config.n_steps) == (pytest.approx(left), 3)
+
+
+def test_an_evaluation_takes_other_arguments_for_the_environment(command):
+    command(f"train {FLAGS.replace('CartPole-v1', 'toys:Counter-v0')} --agent dqn --out run")
+    _, output, _ = command("eval run --env-kwargs max_episode_steps=1 --episodes 2 --json")
+    assert json.loads(output)["returns"] == [1, 1]

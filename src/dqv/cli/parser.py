@@ -152,7 +152,7 @@ def _add_playing(parser: argparse.ArgumentParser, episodes: int) -> None:
     parser.add_argument(
         "--seed", metavar="N", help="of the episodes; by default those that ended the run"
     )
-    for name in "eval_eps", "eval_max_steps", "noop_max":
+    for name in "env_kwargs", "eval_eps", "eval_max_steps", "noop_max":
         _add_setting(parser, SETTINGS[name])
 
 

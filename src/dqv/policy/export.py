@@ -2,7 +2,7 @@
 
 import dataclasses
 import importlib.util
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import gymnasium
@@ -145,7 +145,22 @@ def _with_interface(converted: Any, inputs: list[_Input]) -> Any:
     nodes = [*before, *graph.node, *after]
     del graph.input[:], graph.node[:]
     graph.node.extend(nodes)
+    _drop_unread_constants(graph)
     for x in inputs:
         kind = helper.np_dtype_to_tensor_dtype(x.dtype)
         graph.input.append(helper.make_tensor_value_info(x.name, kind, [_BATCH, *x.shape]))
     return converted
+
+
+def _drop_unread_constants(graph: Any) -> None:
+    """onnxruntime would warn of each."""
+
+    def names_read(graph: Any) -> Iterator[str]:
+        for node in graph.node:
+            yield from node.input
+            for attribute in node.attribute:
+                yield from names_read(attribute.g)
+
+    read = set(names_read(graph))
+    for constant in [x for x in graph.initializer if x.name not in read]:
+        graph.initializer.remove(constant)

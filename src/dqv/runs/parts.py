@@ -63,4 +63,8 @@ def saved_env_kwargs(saved: Mapping[str, Any], env: Any) -> dict[str, Any]:
 
 
 def pass_again(setting: str, description: str) -> UsageError:
-    return UsageError(f"this agent's {setting}, {description}, has no id. Pass {setting} again.")
+    flag = f"--{setting.replace('_', '-')} {'FILE' if setting == 'dataset' else 'MODULE:ID'}"
+    return UsageError(
+        f"this agent's {setting}, {description}, has no id. Pass {setting} again; to the command, "
+        f"as {flag}."
+    )

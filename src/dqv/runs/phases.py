@@ -22,5 +22,5 @@ def before_online(online: Plan, start: Trained) -> Plan:
 def after_offline(online: Plan, learned: Trained, given: Collection[str]) -> Plan:
     if not learned.step:
         return online
-    settings = as_pretrained(online.settings, learned.config, given)
+    settings = as_pretrained(online.settings, learned.config, learned.step, given)
     return dataclasses.replace(online, settings=settings, first_model=learned.model)

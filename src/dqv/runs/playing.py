@@ -13,6 +13,7 @@ from dqv.runs.model_file import Trained, load_model
 from dqv.runs.run_settings import read_run_settings
 from dqv.runs.saved import recorded_env, source_for
 from dqv.settings import Config
+from dqv.settings.parsing import checked
 
 
 def saved_agents(
@@ -24,9 +25,11 @@ def saved_agents(
     **settings: Any,
 ) -> Iterator[tuple[Trained, Source, Config]]:
     """Each model of a run, or a lone one, with its environment and settings to play it by."""
+    env_kwargs = checked(settings).get("env_kwargs")
+    settings.pop("env_kwargs", None)
     for file, folder in model_files(path, warn, best).items():
         trained = load_model(file)
-        source = evaluation_source(trained, env, folder)
+        source = evaluation_source(trained, env, folder, env_kwargs)
         yield trained, source, evaluation_config(trained.settings, source, episodes, settings)
 
 
@@ -47,12 +50,20 @@ def model_files(path: Path, warn: Callable[[str], None], best: bool) -> dict[Pat
     return files
 
 
-def evaluation_source(trained: Trained, env: Any, folder: SeedFolder | None = None) -> Source:
+def evaluation_source(
+    trained: Trained,
+    env: Any,
+    folder: SeedFolder | None = None,
+    env_kwargs: dict[str, Any] | None = None,
+) -> Source:
     """`env`, or else where the agent's run evaluated it, if that has an id, or else trained it."""
     # Only a run's config.toml, which its owner can read, may name a module. A model may not.
     settings, path = (
         (read_run_settings(folder), folder.path) if folder else (trained.settings, None)
     )
     if env is None and settings.config.eval_env and "eval_env" not in settings.origin.unnamed:
-        env = find_source(recorded_env(settings, "eval_env", path), {}, trained.config.ignore_keys)
-    return source_for(trained, recorded_env(settings, "env", path) if env is None else env)
+        name = recorded_env(settings, "eval_env", path)
+        env = find_source(name, env_kwargs or {}, trained.config.ignore_keys)
+    if env is None:
+        env = recorded_env(settings, "env", path)
+    return source_for(trained, env, env_kwargs)

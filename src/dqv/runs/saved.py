@@ -132,13 +132,15 @@ def plan_to_learn_on(
     origin = dataclasses.replace(origin, derived=derived, changes=saved.changes if given else ())
     settings = Settings(plan.config, origin)
     if trained.step or earlier.pretrained:
-        settings = as_pretrained(settings, earlier, given)
+        settings = as_pretrained(settings, earlier, trained.step, given)
     return dataclasses.replace(plan, settings=settings, first_model=trained.model)
 
 
-def source_for(trained: Trained, env: Any) -> Source:
+def source_for(trained: Trained, env: Any, env_kwargs: dict[str, Any] | None = None) -> Source:
     config = trained.config
-    source = find_source(env, saved_env_kwargs(config.to_dict(), env), config.ignore_keys)
+    if env_kwargs is None:
+        env_kwargs = saved_env_kwargs(config.to_dict(), env)
+    source = find_source(env, env_kwargs, config.ignore_keys)
     trained.spaces.check_matches(source.spaces, source.name)
     return source
 

@@ -59,8 +59,10 @@ def for_other_data(settings: Settings) -> dict[str, Any]:
     return {name: value for name, value in values.items() if name in kept}
 
 
-def as_pretrained(settings: Settings, earlier: Config, given: Collection[str]) -> Settings:
-    """It starts from what it knows, and not from random play."""
+def as_pretrained(
+    settings: Settings, earlier: Config, step: int, given: Collection[str]
+) -> Settings:
+    """It starts from what it knew at `step`, and not from random play."""
     config = settings.config
     epsilon = max(_PRETRAINED_EPSILON, config.exploration_final_eps)
     values: dict[str, Any] = {
@@ -70,18 +72,21 @@ def as_pretrained(settings: Settings, earlier: Config, given: Collection[str]) -
     is_fast_vector = (config.preset, settings.origin.family) == ("fast", "vector")
     if is_fast_vector and "n_steps" not in settings.origin.chosen(config.to_dict()):
         values["n_steps"] = min(config.n_steps, _PRETRAINED_N_STEPS)
-    if config.task == "control":
+    if config.task == "control" and (earlier.task == "offline" or earlier.conservative_steps):
         # What the log lacked is still unknown, so the penalty fades while experience comes in.
-        if earlier.task == "offline":
-            values |= {
-                "conservatism": earlier.conservatism,
-                "conservative_steps": max(config.exploration_steps, config.learning_starts, 1),
-            }
-        elif earlier.conservative_steps:
-            values |= {"conservatism": 0.0, "conservative_steps": 0}
+        left = _conservatism_at(earlier, step)
+        steps = max(config.exploration_steps, config.learning_starts, 1)
+        values |= {"conservatism": left, "conservative_steps": steps if left else 0}
     values = {name: value for name, value in values.items() if name not in given}
     origin = dataclasses.replace(settings.origin, derived={**settings.origin.derived, **values})
     return Settings(dataclasses.replace(config, pretrained=True, **values), origin)
+
+
+def _conservatism_at(config: Config, step: int) -> float:
+    if not config.conservative_steps:
+        return config.conservatism
+    faded = max(step - config.learning_starts, 0) / config.conservative_steps
+    return config.conservatism * max(1 - faded, 0)
 
 
 def _changed(settings: Settings, given: dict[str, Any], step: int) -> Settings:
