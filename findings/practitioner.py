@@ -1,4 +1,4 @@
-"""Several action dimensions, memory, logged data and fine-tuning, all with default settings.
+"""Several action dimensions, memory, grids, logged data and fine-tuning, with default settings.
 
 It borrows environments from two folders: set PYTHONPATH=examples:tests:tests/envs.
 """
@@ -85,8 +85,17 @@ def memory(seed: int) -> Figures:
     }
 
 
+def grid(seed: int) -> Figures:
+    """A short run, where the inputs matter most."""
+    door_key, figures = "minigrid:MiniGrid-DoorKey-5x5-v0", {}
+    for name, settings in ("with codes", {}), ("as numbers only", {"grid_codes": 0}):
+        agent = dqv.Agent(env=door_key, ignore_keys=["mission"], seed=seed, **settings)
+        figures[name] = score(agent.learn(120_000), episodes=30)
+    return figures
+
+
 PARTS: dict[str, Callable[[int], Figures]] = {
-    part.__name__: part for part in (online, offline, dials, memory)
+    part.__name__: part for part in (online, offline, dials, memory, grid)
 }
 
 
