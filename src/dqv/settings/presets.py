@@ -194,7 +194,7 @@ PRESETS: dict[str, dict[str, Table]] = {
     "fast": {
         "vector": _FAST_VECTOR,
         "minatar": _FAST_MINATAR,
-        "image": {**_FAST_PIXELS, **_NORMALIZED, "num_envs": 4},
+        "image": {**_FAST_PIXELS, **_NORMALIZED, "num_envs": 4, "weight_averaging": 0.1},
         "atari": _FAST_ATARI,
     },
     "nature": {"atari": _NATURE},
