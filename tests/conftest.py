@@ -1,7 +1,6 @@
 import gc
 import os
 import tempfile
-from importlib import metadata
 
 # Set before JAX loads, and inherited by every process that a test starts.
 _cache = tempfile.TemporaryDirectory(prefix="dqv-test-cache-")
@@ -14,8 +13,6 @@ os.environ["WANDB_MODE"] = "offline"
 os.environ["WANDB_ERROR_REPORTING"] = "false"
 # Most tests compile for longer than they train. The others are marked `optimized`.
 _FLAGS = "--xla_cpu_parallel_codegen_split_count=1"
-if metadata.version("jaxlib").startswith("0.10."):
-    _FLAGS += " --xla_cpu_use_fusion_emitters=false"  # the older generator is quicker
 os.environ["XLA_FLAGS"] = f"{_FLAGS} --xla_backend_optimization_level=0"
 
 import pytest  # noqa: E402

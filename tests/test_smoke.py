@@ -1,7 +1,4 @@
-"""A short tour of the public API that reaches every dependency.
-
-CI runs it again on the lowest versions that pyproject.toml allows, without the test extra.
-"""
+"""A short tour of the public API that reaches every dependency."""
 
 import functools
 

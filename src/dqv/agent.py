@@ -88,7 +88,7 @@ class Agent:
         rule: Any = None,
         torso: Any = None,
         **settings: Any,
-    ) -> "Agent":
+    ) -> Agent:
         """An agent from a model file, or from a run with one seed. It predicts without `env`.
 
         With `env` it can learn on from these weights. It then has an empty replay and fresh
@@ -113,7 +113,7 @@ class Agent:
         rule: Any = None,
         torso: Any = None,
         **settings: Any,
-    ) -> "Agent":
+    ) -> Agent:
         """The agent at a run's last checkpoint, replay and all. `learn` goes on in that run.
 
         `settings` may change whatever does not shape the weights, the replay or the optimiser.
@@ -170,7 +170,7 @@ class Agent:
         total_timesteps: int | None = None,
         callback: Callback | None = None,
         progress_bar: bool = False,
-    ) -> "Agent":
+    ) -> Agent:
         """Train for this many more steps; by default, up to the setting `total_timesteps`.
 
         `callback` gets each row of metrics, and stops the run by returning False.
@@ -191,7 +191,7 @@ class Agent:
         total_timesteps: int | None = None,
         callback: Callback | None = None,
         progress_bar: bool = False,
-    ) -> "Agent":
+    ) -> Agent:
         """Like `learn`, from the dataset alone. A step is one update.
 
         With an environment, `learn` then goes on online from step 0, and `out` keeps this phase in
@@ -225,7 +225,7 @@ class Agent:
         total_timesteps: int | None,
         callback: Callback | None,
         progress_bar: bool,
-    ) -> "Agent":
+    ) -> Agent:
         started = time.monotonic()
         if total_timesteps is not None:
             done = self._session.driver.step if self._session else 0
@@ -345,7 +345,7 @@ class Agent:
             raise UsageError('outside a notebook, watch needs a file, as in watch("agent.mp4").')
         return record(path, *film)
 
-    def plot(self) -> "Figure":
+    def plot(self) -> "Figure":  # noqa: UP037, or inspect.signature would fail on it
         """The learning curve as a Matplotlib figure. A notebook shows it; `savefig` writes it."""
         from dqv.reports.curve import learning_curve
 

@@ -95,7 +95,7 @@ def p_from_every_deal(first, second):
         earlier, totals = totals, Counter()
         for total, one_more in itertools.product(earlier, leads):
             totals[total + one_more] += earlier[total] * leads[one_more]
-    observed = sum(map(lead, first, second))
+    observed = sum(map(lead, first, second, strict=True))
     return (
         sum(ways for total, ways in totals.items() if abs(total) >= abs(observed)) / totals.total()
     )

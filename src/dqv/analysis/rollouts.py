@@ -94,7 +94,7 @@ def trace_compiled(
             earlier_ends = np.cumsum(trace.last, axis=0) - trace.last
             for time, episode in np.argwhere((flaws.place != 0) & (earlier_ends == 0)):
                 flaw = Flaw(flaws.place[time, episode], flaws.value[time, episode])
-                return at_step(env.refusal(flaw), time + 1)
+                return at_step(env.refusal(flaw), int(time) + 1)
         return trace
 
     return [outcome_of(member) for member in range(len(models))]

@@ -93,7 +93,7 @@ def _frames(
     episodes: int,
     saliency: bool,
     returns: list[float],
-) -> Generator[Image.Image, None, None]:
+) -> Generator[Image.Image]:
     env, picture = source.open_for_filming(config)
     painter = Painter(source.action_names(config))
     with contextlib.closing(env):

@@ -108,6 +108,6 @@ COMMANDS: dict[str, Callable[..., int]] = {
 def _saying_how_to_resume() -> Generator[None]:
     try:
         yield
-    except (KeyboardInterrupt, SystemExit):
+    except KeyboardInterrupt, SystemExit:
         warn("stopped. `dqv resume FOLDER` goes on from the last checkpoint.")
         raise

@@ -5,7 +5,7 @@ import functools
 import math
 import threading
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -15,8 +15,6 @@ from jaxlib import xla_client
 
 from dqv.core import machine
 from dqv.core.types import Array
-
-T = TypeVar("T")
 
 _FIRST_USE = threading.Lock()  # seeds on other threads must get the same client
 _TINY_UPDATE, _SMALL_UPDATE = 2**20, 2**24  # roughly, multiplications in a forward pass
@@ -39,7 +37,7 @@ def suited_to(update_size: int) -> contextlib.AbstractContextManager:
     return contextlib.nullcontext()
 
 
-def on_this_device(function: Callable[..., T]) -> Callable[..., T]:
+def on_this_device[T](function: Callable[..., T]) -> Callable[..., T]:
     """For another thread, which would not know what `suited_to` chose in this one."""
     chosen = jax.default_device.value
 
@@ -50,7 +48,7 @@ def on_this_device(function: Callable[..., T]) -> Callable[..., T]:
     return call
 
 
-def placed(tree: T, update_size: float = math.inf) -> T:
+def placed[T](tree: T, update_size: float = math.inf) -> T:
     """A copy on dqv's device. Whatever is computed from it runs there too."""
     if not on_cpu():
         return jax.device_put(tree)
@@ -63,7 +61,7 @@ def placed(tree: T, update_size: float = math.inf) -> T:
     return jax.device_put(tree, cpu, may_alias=False)
 
 
-def placed_apart(tree: T) -> T:
+def placed_apart[T](tree: T) -> T:
     """For acting beside a learner, whose work it would otherwise queue behind."""
     if not on_cpu():
         return jax.block_until_ready(jax.device_put(tree))
@@ -113,7 +111,7 @@ def arithmetic(precision: str) -> contextlib.AbstractContextManager:
     return contextlib.nullcontext()
 
 
-def when(condition: Array, change: Callable[[T], T], value: T, costly: bool = False) -> T:
+def when[T](condition: Array, change: Callable[[T], T], value: T, costly: bool = False) -> T:
     """`change(value)` if the condition holds, and else `value`, inside compiled code."""
     if on_cpu() or costly:
         # A loop of zero or one turns works in place; `cond` would copy what it leaves alone.

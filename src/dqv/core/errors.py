@@ -23,11 +23,11 @@ class WorkerDiedError(TrainingError):
 class ContractError(UsageError):
     """An environment, or a caller of `predict`, gave something that Gymnasium forbids."""
 
-    def given_by(self, giver: str = "the environment") -> "ContractError":
+    def given_by(self, giver: str = "the environment") -> ContractError:
         """For an error that so far only describes the value."""
         return type(self)(f"{giver} gave {self}")
 
-    def at_first_reset(self) -> "ContractError":
+    def at_first_reset(self) -> ContractError:
         """No seed has begun, so even a NaN is plain bad input."""
         return ContractError(f"at the first reset, before step 1, {self}")
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -11,8 +11,8 @@ if TYPE_CHECKING:
 else:  # environments' worker processes use these types, and must not wait for JAX
     Array = object
 
-ArrayOrNone: TypeAlias = Any  # None on a network without V, where rules that need it are refused
-HostOrDevice: TypeAlias = Any  # a NumPy array from a host environment, else a JAX array
+type ArrayOrNone = Any  # None on a network without V, where rules that need it are refused
+type HostOrDevice = Any  # a NumPy array from a host environment, else a JAX array
 
 
 @dataclass(frozen=True)
@@ -50,18 +50,18 @@ class Observation(NamedTuple):
     mask: HostOrDevice | None = None  # the legal actions, where the environment has them
 
     @classmethod
-    def blank(cls, layout: Layout, count: int) -> "Observation":
+    def blank(cls, layout: Layout, count: int) -> Observation:
         parts = tuple(np.zeros((count, *part.shape), part.dtype) for part in layout.arrays)
         return cls(parts, np.ones((count, layout.num_actions), bool) if layout.masked else None)
 
     @classmethod
-    def joined(cls, batches: Sequence["Observation"]) -> "Observation":
+    def joined(cls, batches: Sequence[Observation]) -> Observation:
         return _combined(lambda *arrays: np.concatenate(arrays), *batches)
 
-    def rows(self, chosen: np.ndarray) -> "Observation":
+    def rows(self, chosen: np.ndarray) -> Observation:
         return _combined(lambda array: array[chosen], self)
 
-    def with_rows(self, chosen: np.ndarray, rows: "Observation") -> "Observation":
+    def with_rows(self, chosen: np.ndarray, rows: Observation) -> Observation:
         def replaced(old: np.ndarray, new: np.ndarray) -> np.ndarray:
             result = old.copy()
             result[chosen] = new
@@ -71,7 +71,7 @@ class Observation(NamedTuple):
 
 
 def _combined(function: Callable[..., np.ndarray], *observations: Observation) -> Observation:
-    parts = tuple(map(function, *(x.parts for x in observations)))
+    parts = tuple(map(function, *(x.parts for x in observations), strict=True))
     masks = [x.mask for x in observations]
     return Observation(parts, None if masks[0] is None else function(*masks))
 
@@ -147,7 +147,7 @@ class Sequences:
     observation_at: Callable[[Array | int], Observation]  # the stack after this many steps
     weights: Array | float = 1.0  # of importance, for each sequence
     extras: Mapping[str, Array] = field(default_factory=dict)  # more arguments for the rule
-    targets: "Targets | None" = None  # of the first steps, where they are known already
+    targets: Targets | None = None  # of the first steps, where they are known already
     history: History | None = None
 
 
@@ -192,4 +192,4 @@ class Targets(NamedTuple):
     penalty: ArrayOrNone = 0.0
 
 
-Rule: TypeAlias = Callable[..., Targets]  # of a Transition, and the online and frozen Estimates
+type Rule = Callable[..., Targets]  # of a Transition, and the online and frozen Estimates

@@ -2,7 +2,7 @@
 
 import abc
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
@@ -11,10 +11,8 @@ from dqv.drivers.algorithm import Algorithm, State
 from dqv.drivers.tally import Tally
 from dqv.networks import Model
 
-T = TypeVar("T")
 
-
-def over_seeds(trees: Sequence[T]) -> T:
+def over_seeds[T](trees: Sequence[T]) -> T:
     """One seed's tree as it is, or those of several with a first axis over them."""
     return trees[0] if len(trees) == 1 else jax.tree.map(lambda *x: np.stack(x), *trees)
 

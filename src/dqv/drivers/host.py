@@ -57,7 +57,7 @@ class HostDriver(Driver):
     @state.setter
     def state(self, state: State) -> None:
         packed = self._programs.state.pack_on_host(state)
-        self._packed_state = list(map(device.placed_like, self._packed_state, packed))
+        self._packed_state = list(map(device.placed_like, self._packed_state, packed, strict=True))
 
     @property
     def snapshot(self) -> dict[str, State]:

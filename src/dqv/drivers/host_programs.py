@@ -23,7 +23,7 @@ class Entry(NamedTuple):
     timestep: TimeStep
 
 
-def shared_programs(algorithm: Algorithm, starts: Sequence[Start]) -> "Programs":
+def shared_programs(algorithm: Algorithm, starts: Sequence[Start]) -> Programs:
     return _cached_programs(algorithm, Packing(starts[0]), len(starts))
 
 

@@ -41,7 +41,7 @@ class Tally(NamedTuple):
     clipped: HostOrDevice  # each update's share of clipped targets, summed, in a fixed range
 
     @classmethod
-    def empty(cls, config: Config, usual_reward: Array | float) -> "Tally":
+    def empty(cls, config: Config, usual_reward: Array | float) -> Tally:
         return cls(
             open_episodes=jnp.zeros((config.num_envs, 2), jnp.float32),
             episode_sums=jnp.zeros(len(_EpisodeSums._fields), jnp.float32),
@@ -59,19 +59,19 @@ class Tally(NamedTuple):
     def is_flawed(self) -> HostOrDevice:
         return self.flaw.place != 0
 
-    def restarted(self) -> "Tally":
+    def restarted(self) -> Tally:
         """With new episodes, which leave a flaw behind."""
         no_flaw = jax.tree.map(jnp.zeros_like, self.flaw)
         return self._replace(open_episodes=jnp.zeros_like(self.open_episodes), flaw=no_flaw)
 
-    def after_flaws(self, flaws: Flaw, step: Array) -> "Tally":
+    def after_flaws(self, flaws: Flaw, step: Array) -> Tally:
         lane = jnp.argmax(flaws.place != 0)
         first = jax.tree.map(
             lambda old, new: jnp.where(self.is_flawed, old, new[lane]), self.flaw, flaws
         )
         return self._replace(flaw=first, flawed_at=jnp.where(self.is_flawed, self.flawed_at, step))
 
-    def after_step(self, timestep: TimeStep) -> "Tally":
+    def after_step(self, timestep: TimeStep) -> Tally:
         one = jnp.ones_like(timestep.reward)
         gained = jnp.stack([timestep.reward, one], axis=1)
         totals = jnp.where(timestep.idle[:, None], 0, self.open_episodes + gained)
@@ -85,7 +85,7 @@ class Tally(NamedTuple):
             largest_reward=jnp.maximum(self.largest_reward, jnp.abs(timestep.reward).max()),
         )
 
-    def after_update(self, summary: UpdateSummary, step: Array) -> "Tally":
+    def after_update(self, summary: UpdateSummary, step: Array) -> Tally:
         seen = jnp.stack(_UpdateSums(1.0, summary.td_loss, summary.value_loss, summary.mean_q))
         is_bounded = jnp.abs(summary.mean_q) < _DIVERGED * jnp.maximum(self.largest_reward, 1)
         diverges = ~(jnp.isfinite(seen).all() & is_bounded) & (self.diverged_at == 0)
@@ -96,7 +96,7 @@ class Tally(NamedTuple):
             clipped=None if self.clipped is None else self.clipped + summary.clipped_share,
         )
 
-    def cleared(self, xp: Any) -> "Tally":
+    def cleared(self, xp: Any) -> Tally:
         """Ready for the next row of metrics, in arrays of the library `xp`."""
         return self._replace(
             episode_sums=xp.zeros_like(self.episode_sums),

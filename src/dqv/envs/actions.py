@@ -47,7 +47,7 @@ class ActionSpace:
         """The way back, for a batch that is not yet known to be of this space."""
         try:
             indices = (np.asarray(values) - self._first).reshape(len(values), -1)
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             indices = np.empty((len(values), 0))
         counts = np.array(self.dimensions or [self.choices])
         fits = indices.shape[1] == len(counts) and np.size(values) == indices.size

@@ -89,7 +89,7 @@ class AtariSource(Source):
         env = _Filmed(self._open(config, 1), self._open(config, 1, **colour))
         return env, lambda: env.picture
 
-    def _open(self, config: Config, num_envs: int, **picture: Any) -> "AtariEnvs":
+    def _open(self, config: Config, num_envs: int, **picture: Any) -> AtariEnvs:
         emulator = self._emulator(num_envs, config.noop_max, **picture)
         return AtariEnvs(
             emulator, self._max_steps, config.terminal_on_life_loss, config.noop_max > 0

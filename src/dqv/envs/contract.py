@@ -43,7 +43,7 @@ def checked_outcome(
     """As a `TimeStep`'s reward, terminal and last."""
     are_separate = isinstance(rewards, tuple) and len(rewards) == count
     if are_separate and _are_plain(rewards, (*terminated, *truncated)):
-        last = [*map(operator.or_, terminated, truncated)]
+        last = [*map(operator.or_, terminated, truncated, strict=True)]
         return np.array(rewards, np.float32), np.array(terminated), np.array(last)
     reward = _checked_rewards(rewards, count)
     terminal = _checked_flags("terminated", terminated, count)
@@ -120,7 +120,7 @@ def _one_each(name: str, values: Any, count: int) -> np.ndarray:
         array = np.asarray(values)
         if array.dtype.kind == "O":  # such as fractions
             array = np.array([value.__float__() for value in array])
-    except (AttributeError, ValueError, TypeError, OverflowError):
+    except AttributeError, ValueError, TypeError, OverflowError:
         array = np.asarray(None)
     if array.dtype.kind not in "biuf":
         given = reprlib.repr(values[0] if count == 1 and isinstance(values, tuple) else values)

@@ -39,7 +39,7 @@ class SerialEnvs(HostEnv):
         )
         # Encoding copies, so it comes before a reset can overwrite the environment's arrays.
         ends = last.tolist()
-        answers = map(masks.ask, self._mask_methods, ends)
+        answers = map(masks.ask, self._mask_methods, ends, strict=True)
         outcome = observation = self._observation(observations, infos, answers)
         if any(ends):
             observation = outcome.with_rows(last, self._reset(dict.fromkeys(np.flatnonzero(last))))

@@ -85,10 +85,10 @@ class Source(abc.ABC):
         """Marks the time during which nothing else may play in the user's own environment."""
         return contextlib.nullcontext()
 
-    def shares_environments_with(self, other: "Source") -> bool:
+    def shares_environments_with(self, other: Source) -> bool:
         return False
 
-    def for_evaluation_only(self) -> "Source":
+    def for_evaluation_only(self) -> Source:
         """This source, where nothing trains on it."""
         return self
 

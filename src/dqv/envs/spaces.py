@@ -113,7 +113,7 @@ class Spaces:
     def check_structure(self, observation: Any) -> None:
         check_structure(self.observation, observation, self.ignored)
 
-    def check_matches(self, other: "Spaces", name: str) -> None:
+    def check_matches(self, other: Spaces, name: str) -> None:
         """Refuse an environment whose observations or actions mean something else."""
         if self._signature() != other._signature():
             raise UsageError(

@@ -77,7 +77,7 @@ class VectorEnvs(HostEnv):
         else:
             observations = [info["final_obs"][index] for index in ended]
             final_infos = infos_of_each(info.get("final_info", {}), self.num_envs)
-            infos = [final_infos[index] for index in ended]
+            infos = [final_infos[index] for index in ended.tolist()]
         legal = masks.legal_by(infos, [None] * len(ended), self.spaces)
         return self.spaces.encode(self.spaces.read_each(observations), legal)
 

@@ -44,7 +44,7 @@ class _Remote(gymnasium.Env):
     def reply(self) -> Any:
         try:
             reply = self.pipe.recv()
-        except (EOFError, ConnectionError):
+        except EOFError, ConnectionError:
             self.process.join()
             raise WorkerDiedError(
                 f"an environment's process died with the code {self.process.exitcode}. Look for a "

@@ -26,7 +26,7 @@ class ReplayState(NamedTuple):
     priorities: Any = None  # where drawing is uniform
 
 
-def make_replay(layout: Layout, config: Config) -> "UniformReplay":
+def make_replay(layout: Layout, config: Config) -> UniformReplay:
     kind = UniformReplay if config.replay == "uniform" else PrioritizedReplay
     return kind(layout, config)
 

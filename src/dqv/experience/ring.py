@@ -5,7 +5,7 @@ own, so a lane numbers its frames and its transitions apart.
 """
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,8 +14,6 @@ import numpy as np
 from dqv.core.types import Array, Choice, Layout, Observation, Sequences, TimeStep
 from dqv.networks.recurrent import memory_width
 from dqv.settings import Config
-
-T = TypeVar("T")
 
 MOST_LOST = 2  # transitions in a step, which writes at most two frames
 
@@ -51,7 +49,7 @@ class Ring:
     memory_width: int = 0
 
     @classmethod
-    def of(cls, layout: Layout, config: Config, capacity: int) -> "Ring":
+    def of(cls, layout: Layout, config: Config, capacity: int) -> Ring:
         width = memory_width(layout, config) if config.has_memory else 0
         return cls(layout, config.num_envs, capacity, config.frame_stack, config.watkins_cut, width)
 
@@ -156,11 +154,11 @@ class Ring:
             parts = self._read(ring.frames.parts, numbers, lane[:, None])
         return Observation(parts, self._read(ring.frames.mask, frame, lane))
 
-    def _read(self, stored: T, number: Array, lane: Array) -> T:
+    def _read[T](self, stored: T, number: Array, lane: Array) -> T:
         slot = number % self.slots
         return jax.tree.map(lambda x: x.at[slot, lane].get(mode="promise_in_bounds"), stored)
 
-    def _write(self, stored: T, number: Array, new: T, where: Array | bool) -> T:
+    def _write[T](self, stored: T, number: Array, new: T, where: Array | bool) -> T:
         slot = jnp.where(where, number % self.slots, self.slots)  # beyond the end, it is dropped
         lanes = np.arange(self.lanes)
         return jax.tree.map(lambda x, y: x.at[slot, lanes].set(y, mode="drop"), stored, new)

@@ -35,7 +35,7 @@ class LearnerState(NamedTuple):
     reach: ArrayOrNone  # the lowest and highest recent target, where bins follow them
     average: Network | None  # of the recent weights
 
-    def with_networks(self, change: Callable[[Network], Network]) -> "LearnerState":
+    def with_networks(self, change: Callable[[Network], Network]) -> LearnerState:
         """The online, target and average networks, all changed alike."""
         return self._replace(
             model=dataclasses.replace(self.model, network=change(self.model.network)),

@@ -55,7 +55,8 @@ class Outputs(NamedTuple):
             means = model.representation.means(outputs)
             return means._replace(q=model.actions.legal_only(means.q, mask))
 
-        return _paired(*map(legal_means, self, (batch.s_tm1.mask, batch.s_t.mask) * 2))
+        masks = (batch.s_tm1.mask, batch.s_t.mask) * 2
+        return _paired(*map(legal_means, self, masks, strict=True))
 
     def spreads(self, representation: Representation) -> tuple[Estimates, ...]:
         """Like the estimates, with one more axis. An advantage enters by its mean alone."""

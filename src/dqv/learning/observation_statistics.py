@@ -29,7 +29,7 @@ class FeatureStatistics(NamedTuple):
     excesses: Array
 
     @classmethod
-    def empty(cls, part: Part) -> "FeatureStatistics":
+    def empty(cls, part: Part) -> FeatureStatistics:
         axes = part.image_axes or ()
         shape = [1 if axis in axes else size for axis, size in enumerate(part.shape)]
         sample = jnp.full((_SAMPLE_SIZE, *shape), jnp.inf, jnp.float32)  # sorts last
@@ -38,14 +38,14 @@ class FeatureStatistics(NamedTuple):
 
     def observed(
         self, x: Array, remainder: Any, part: Part, scale: FeatureScale
-    ) -> "FeatureStatistics":
+    ) -> FeatureStatistics:
         pixel_axes = tuple(axis + 1 for axis in part.image_axes or ())
         excess = jnp.abs(scale.split(x, remainder)[1])
         return self._with_sample(x, remainder, pixel_axes)._with_excess(excess, pixel_axes)
 
     def _with_sample(
         self, x: Array, remainder: Any, pixel_axes: tuple[int, ...]
-    ) -> "FeatureStatistics":
+    ) -> FeatureStatistics:
         numbers = (self.seen + np.arange(1, len(x) + 1)).astype(jnp.uint32)
         lots = (numbers * _GOLDEN_RATIO) / 2.0**32
         drawn = lots * jnp.minimum(numbers, _SAMPLE_SPAN) <= _SAMPLE_SIZE
@@ -64,7 +64,7 @@ class FeatureStatistics(NamedTuple):
             seen=self.seen + len(x),
         )
 
-    def _with_excess(self, excess: Array, pixel_axes: tuple[int, ...]) -> "FeatureStatistics":
+    def _with_excess(self, excess: Array, pixel_axes: tuple[int, ...]) -> FeatureStatistics:
         def total(values: Array) -> Array:
             return values.sum((0, *pixel_axes), keepdims=True, dtype=jnp.float32)[0]
 
@@ -75,7 +75,7 @@ class FeatureStatistics(NamedTuple):
         change = jnp.where(count > 0, (mean_log - self.log_excess) / excesses, 0)
         return self._replace(log_excess=self.log_excess + change, excesses=excesses)
 
-    def revised(self, old: FeatureScale, slack: float) -> tuple["FeatureStatistics", FeatureScale]:
+    def revised(self, old: FeatureScale, slack: float) -> tuple[FeatureStatistics, FeatureScale]:
         """Any change shifts what the network has learned, so the scale moves only when far off.
 
         `slack` multiplies how far that is, for a scale that is too wide and for the centre.
@@ -123,17 +123,15 @@ class PixelStatistics(NamedTuple):
     brightest: Array
 
     @classmethod
-    def empty(cls, part: Part) -> "PixelStatistics":
+    def empty(cls, part: Part) -> PixelStatistics:
         return cls(jnp.float32(0), jnp.zeros(part.shape, jnp.float32), jnp.float32(0))
 
-    def observed(
-        self, x: Array, remainder: Any, part: Part, scale: PixelScale
-    ) -> "PixelStatistics":
+    def observed(self, x: Array, remainder: Any, part: Part, scale: PixelScale) -> PixelStatistics:
         seen = self.seen + len(x)
         mean = self.mean + len(x) / seen * (x.mean(axis=0) - self.mean)
         return PixelStatistics(seen, mean, jnp.maximum(self.brightest, x.max()))
 
-    def revised(self, old: PixelScale, slack: float) -> tuple["PixelStatistics", PixelScale]:
+    def revised(self, old: PixelScale, slack: float) -> tuple[PixelStatistics, PixelScale]:
         # A loaded model's background is worth more than a few steps' mean.
         is_better = (self.seen >= _SAMPLE_SPAN) | ~old.background.any()
         background = jnp.where(is_better, self.mean, old.background)

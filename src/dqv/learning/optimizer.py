@@ -20,7 +20,7 @@ class Rates(NamedTuple):
     v: HostOrDevice  # for the weights that only V uses
 
     @classmethod
-    def of(cls, config: Config) -> "Rates":
+    def of(cls, config: Config) -> Rates:
         return cls(np.float32(config.learning_rate), np.float32(config.value_learning_rate))
 
 

@@ -24,24 +24,24 @@ class Sizes(NamedTuple):
     largest: Array
 
     @classmethod
-    def of(cls, rewards: Array) -> "Sizes":
+    def of(cls, rewards: Array) -> Sizes:
         largest = jnp.abs(rewards).max()
         norm = largest * jnp.linalg.norm(rewards / jnp.where(largest > 0, largest, 1))
         return cls(jnp.count_nonzero(rewards).astype(jnp.float32), norm, largest)
 
     @classmethod
-    def none(cls) -> "Sizes":
+    def none(cls) -> Sizes:
         return cls(jnp.float32(0), jnp.float32(0), jnp.float32(0))
 
     @property
     def root_mean_square(self) -> Array:
         return self.norm / jnp.sqrt(jnp.maximum(self.count, 1))
 
-    def joined(self, other: "Sizes") -> "Sizes":
+    def joined(self, other: Sizes) -> Sizes:
         largest = jnp.maximum(self.largest, other.largest)
         return Sizes(self.count + other.count, jnp.hypot(self.norm, other.norm), largest)
 
-    def only_if(self, condition: Array) -> "Sizes":
+    def only_if(self, condition: Array) -> Sizes:
         return jax.tree.map(lambda x: jnp.where(condition, x, 0), self)
 
 
@@ -52,16 +52,16 @@ class RewardStatistics(NamedTuple):
     quiet_steps: Array  # since the last reward that was not negligible
 
     @classmethod
-    def empty(cls) -> "RewardStatistics":
+    def empty(cls) -> RewardStatistics:
         return cls(Sizes.none(), Sizes.none(), jnp.zeros(_RECURRENCES, jnp.float32), jnp.int32(0))
 
-    def observed(self, rewards: Array) -> "RewardStatistics":
+    def observed(self, rewards: Array) -> RewardStatistics:
         sizes = Sizes.of(rewards)
         is_quiet = sizes.largest < _NEGLIGIBLE * self.counted.root_mean_square
         quiet_steps = jnp.where(is_quiet, self.quiet_steps + len(rewards), 0)
         return self._replace(block=self.block.joined(sizes), quiet_steps=quiet_steps)
 
-    def revised(self, old: RewardScale, memory: int) -> tuple["RewardStatistics", RewardScale]:
+    def revised(self, old: RewardScale, memory: int) -> tuple[RewardStatistics, RewardScale]:
         """`memory` is for how many steps a reward goes on being learned from."""
         records = jnp.sort(jnp.append(self.records, self.block.largest))[1:]
         recurring = jnp.where(records > 0, records, records[-1]).min()

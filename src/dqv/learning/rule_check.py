@@ -37,7 +37,7 @@ def check_rule(rule: Rule, config: Config, num_actions: int) -> bool:
         try:
             jax.eval_shape(rule, transition, q_only, q_only)
             needs_v = learns_v
-        except (TypeError, AttributeError, ValueError):
+        except TypeError, AttributeError, ValueError:
             needs_v = True
         if needs_v:
             fitting = "separate, shared, branched or dueling" if learns_v else "dueling"

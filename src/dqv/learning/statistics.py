@@ -16,7 +16,7 @@ class Statistics(NamedTuple):
     reward: RewardStatistics | None
 
     @classmethod
-    def empty(cls, scaling: Scaling) -> "Statistics":
+    def empty(cls, scaling: Scaling) -> Statistics:
         observation = tuple(
             None if scale is None else _STATISTICS_FOR[type(scale)].empty(part)
             for scale, part in zip(scaling.observation, scaling.parts, strict=True)
@@ -27,7 +27,7 @@ class Statistics(NamedTuple):
     def follows_anything(self) -> bool:
         return any(statistics is not None for statistics in (*self.observation, self.reward))
 
-    def observed(self, arrays: tuple[Array, ...], rewards: Array, scaling: Scaling) -> "Statistics":
+    def observed(self, arrays: tuple[Array, ...], rewards: Array, scaling: Scaling) -> Statistics:
         by_part = zip(
             self.observation,
             scaling.with_remainders(arrays),
@@ -43,7 +43,7 @@ class Statistics(NamedTuple):
             observation, None if self.reward is None else self.reward.observed(rewards)
         )
 
-    def revised(self, scaling: Scaling, memory: int, slack: float) -> tuple["Statistics", Scaling]:
+    def revised(self, scaling: Scaling, memory: int, slack: float) -> tuple[Statistics, Scaling]:
         by_part = [
             (None, None) if statistics is None else statistics.revised(scale, slack)
             for statistics, scale in zip(self.observation, scaling.observation, strict=True)

@@ -60,7 +60,7 @@ class _Reader:
             observations = implied_spaces.observation_space(before, after, ignored)
         except ContractError:
             raise
-        except (IndexError, TypeError, ValueError):
+        except IndexError, TypeError, ValueError:
             raise ContractError("observations that are not one array for each row.") from None
         first_action = self._column("actions")[0]
         actions = self._checked("actions", lambda rows: _numbers(rows, np.shape(first_action)))

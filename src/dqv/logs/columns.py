@@ -80,7 +80,7 @@ def _npz_arrays(path: Path) -> Any:
             return _grouped(archive)
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}. Check the path.") from None
-    except (zipfile.BadZipFile, zlib.error, EOFError):
+    except zipfile.BadZipFile, zlib.error, EOFError:
         raise UsageError(
             f"{path} is not a whole .npz file. Write the log with numpy.savez."
         ) from None
@@ -98,7 +98,7 @@ def _recorded_spaces(name: str, text: Any) -> Any:
         return None
     try:
         observations, actions = map(from_json, json.loads(str(text)))
-    except (ValueError, KeyError, TypeError, AssertionError):
+    except ValueError, KeyError, TypeError, AssertionError:
         raise UsageError(f"the {SPACES} in {name} are not as dqv writes them. Drop them.") from None
     return observations, actions
 

@@ -21,13 +21,13 @@ def entry_at(observations: Any, path: Path) -> Any:
             return entry_at(observations[key], tuple(rest))
         if isinstance(observations, np.ndarray) and observations.ndim > 1:
             return entry_at(observations[:, key], tuple(rest))
-    except (KeyError, IndexError, TypeError, ValueError):
+    except KeyError, IndexError, TypeError, ValueError:
         raise _lacking(key, "") from None
     by_row = []
     for number, row in enumerate(observations):
         try:
             by_row.append(row[key])
-        except (KeyError, IndexError, TypeError):
+        except KeyError, IndexError, TypeError:
             raise _lacking(key, f" in row {number:,}") from None
     return entry_at(by_row, tuple(rest))
 

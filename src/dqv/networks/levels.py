@@ -1,6 +1,6 @@
 """How a quantile's level enters an implicit network (Dabney et al. 2018)."""
 
-from typing import Any, TypeVar
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -10,8 +10,6 @@ import numpy as np
 from dqv.core.types import Array, HostOrDevice
 from dqv.networks.kernels.linear import linear
 from dqv.networks.layers import initial_weights, relu
-
-T = TypeVar("T")
 
 _COSINES = 64
 _GAIN = 0.1
@@ -44,7 +42,7 @@ class LevelEmbedding(eqx.Module):
         return features.reshape(len(features), 1, -1) * gates.astype(features.dtype)
 
 
-def at_levels(network: T, levels: HostOrDevice) -> T:
+def at_levels[T](network: T, levels: HostOrDevice) -> T:
     """The network that gives these quantiles. Only an implicit one changes."""
 
     def is_embedding(node: Any) -> bool:

@@ -1,6 +1,6 @@
 """Noisy layers (Fortunato et al. 2018). Until noise is drawn, a layer uses its mean weights."""
 
-from typing import Any, TypeVar
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -11,10 +11,8 @@ from dqv.core.randomness import drawn_once
 from dqv.core.types import Array
 from dqv.networks.layers import Hidden, Output
 
-T = TypeVar("T")
 
-
-def with_noise(network: T, key: Array) -> T:
+def with_noise[T](network: T, key: Array) -> T:
     """With one draw of factorised noise in the weights. Gradients reach its size too."""
     nodes, structure = jax.tree.flatten(network, is_leaf=_is_noisy)
     sizes = [sum(node.weight.shape) for node in nodes if _is_noisy(node)]

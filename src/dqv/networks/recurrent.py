@@ -24,12 +24,12 @@ class Memory(NamedTuple):
     action: Array  # (batch, dimensions): the previous one, as `remembered` gives it
 
     @classmethod
-    def unpacked(cls, rows: Array, grus: int, units: int) -> "Memory":
+    def unpacked(cls, rows: Array, grus: int, units: int) -> Memory:
         hidden, action = jnp.split(rows, [grus * units], axis=1)
         return cls(hidden.reshape(len(rows), grus, units), action)
 
     @classmethod
-    def after(cls, hidden: Array, action: Array) -> "Memory":
+    def after(cls, hidden: Array, action: Array) -> Memory:
         return cls(hidden, remembered(action.reshape(len(action), -1)))
 
     def packed(self) -> Array:

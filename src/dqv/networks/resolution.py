@@ -25,7 +25,7 @@ def seen_layout(layout: Layout, config: Config) -> Layout:
 
 def shrunk(arrays: tuple[Array, ...], seen: tuple[Part, ...]) -> tuple[Array, ...]:
     """The arrays, whatever their leading axes, with squares of pixels averaged to fit `seen`."""
-    return (*map(_shrunk, arrays, seen), *arrays[len(seen) :])
+    return (*map(_shrunk, arrays, seen, strict=False), *arrays[len(seen) :])
 
 
 def _shrunk(x: Array, part: Part) -> Array:

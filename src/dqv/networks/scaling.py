@@ -27,7 +27,7 @@ class FeatureScale(NamedTuple):
     tail: HostOrDevice  # the usual excess of values beyond the reach; 0 until there was one
 
     @classmethod
-    def unmeasured(cls, shape: tuple[int, ...]) -> "FeatureScale":
+    def unmeasured(cls, shape: tuple[int, ...]) -> FeatureScale:
         zeros = np.zeros(shape, np.float32)
         return cls(zeros, zeros, zeros, np.float32(REACH), zeros)
 
@@ -53,7 +53,7 @@ class PixelScale(NamedTuple):
     brightest: HostOrDevice
 
     @classmethod
-    def unmeasured(cls, shape: tuple[int, ...]) -> "PixelScale":
+    def unmeasured(cls, shape: tuple[int, ...]) -> PixelScale:
         return cls(np.zeros(shape, np.float32), np.float32(1))
 
     def __call__(self, x: Array, remainder: Any) -> Array:
@@ -72,7 +72,7 @@ class Scaling(eqx.Module):
     codes: tuple[int, ...] = eqx.field(static=True)  # of each part, that get an input each
 
     @classmethod
-    def unmeasured(cls, layout: Layout, config: Config) -> "Scaling":
+    def unmeasured(cls, layout: Layout, config: Config) -> Scaling:
         def scale_for(part: Part) -> FeatureScale | PixelScale | None:
             indicators = sum(map(len, part.indicators))
             is_binary = part.dtype == "bool" or indicators == math.prod(part.shape)
@@ -89,8 +89,9 @@ class Scaling(eqx.Module):
         return 1.0 if self.reward is None else self.reward.unit
 
     def inputs(self, arrays: tuple[Array, ...]) -> tuple[Array, ...]:
-        scaled = map(_scaled, self.with_remainders(arrays), self.parts, self.observation)
-        return tuple(map(_with_codes, scaled, arrays, self.codes))
+        pairs = self.with_remainders(arrays)
+        scaled = map(_scaled, pairs, self.parts, self.observation, strict=True)
+        return tuple(map(_with_codes, scaled, arrays, self.codes, strict=False))
 
     def rewards(self, rewards: Array) -> Array:
         """In the network's units."""

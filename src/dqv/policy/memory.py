@@ -31,4 +31,4 @@ def push(stack: Stack, parts: tuple[Array, ...], begins: Array) -> Stack:
         kept = jnp.where(forgets, 0, old[:, 1:]).astype(old.dtype)
         return jnp.concatenate([kept, new[:, None]], axis=1)
 
-    return tuple(map(push_one, stack, parts))
+    return tuple(map(push_one, stack, parts, strict=True))

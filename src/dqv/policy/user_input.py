@@ -69,7 +69,7 @@ def as_flags(episode_start: Any, size: int) -> np.ndarray:
 def as_levels(levels: Any) -> np.ndarray:
     try:
         numbers = np.asarray(levels, np.float32)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         numbers = np.float32(np.nan)
     are_shares = ((numbers >= 0) & (numbers <= 1)).all()
     if not (are_shares and numbers.ndim <= 1 and 1 <= numbers.size <= _MOST_LEVELS):
@@ -89,7 +89,7 @@ def _leading_shape(spaces: Spaces, observation: Any) -> tuple[int, ...] | None:
     try:
         spaces.check_structure(observation)
         found = {leaf.leading_shape(leaf.pick(observation)) for leaf in spaces.leaves}
-    except (ContractError, ValueError, IndexError, TypeError):
+    except ContractError, ValueError, IndexError, TypeError:
         return None
     return found.pop() if len(found) == 1 else None
 

@@ -72,7 +72,7 @@ class Results:
     def labels(self) -> list[str]:
         return list(dict.fromkeys(run.label for run in self.runs))
 
-    def with_choices(self, baseline: str | None, targets: dict[str, float]) -> "Results":
+    def with_choices(self, baseline: str | None, targets: dict[str, float]) -> Results:
         if baseline is not None and baseline not in self.labels:
             raise unknown("baseline", baseline, self.labels)
         for env, score in targets.items():

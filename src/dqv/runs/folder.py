@@ -37,11 +37,11 @@ class SeedFolder:
         self.checkpoints = Checkpoints(path / "checkpoint")
 
     @classmethod
-    def of(cls, run: Path, seed: int) -> "SeedFolder":
+    def of(cls, run: Path, seed: int) -> SeedFolder:
         return cls(run / f"seed-{seed}")
 
     @classmethod
-    def create(cls, run: Path, settings: Settings) -> "SeedFolder":
+    def create(cls, run: Path, settings: Settings) -> SeedFolder:
         """Make the folder with its settings already in it. One that exists is never touched."""
         draft = cls(run / f".{uuid.uuid4().hex}{PARTIAL}")
         folder = cls.of(run, settings.config.seed)

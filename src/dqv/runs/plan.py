@@ -63,7 +63,7 @@ class Plan:
     def driver(self, starts: Sequence[Start]) -> Driver:
         return self.setup.make_driver(self.algorithm, starts)
 
-    def with_settings(self, **values: Any) -> "Plan":
+    def with_settings(self, **values: Any) -> Plan:
         return dataclasses.replace(self, settings=self.settings.changed(**values))
 
     def new_model(self) -> Model:

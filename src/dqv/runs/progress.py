@@ -30,7 +30,7 @@ class Progress:
             disable=self._in_notebook or not (shown and sys.stderr.isatty()),
         )
 
-    def __enter__(self) -> "Progress":
+    def __enter__(self) -> Progress:
         if not self._bars.disable:
             self._bars.start()
         return self

@@ -29,7 +29,7 @@ def stop_requests() -> Generator[threading.Event]:
     before = {int(number): signal.signal(number, request) for number in numbers}
     try:
         yield stop
-    except (EOFError, ConnectionError, WorkerDiedError):
+    except EOFError, ConnectionError, WorkerDiedError:
         if not received:  # otherwise the signal also ended the environments' processes
             raise
     finally:

@@ -36,7 +36,7 @@ def read_settings(path: Path) -> SettingsFile:
         origin = Origin.from_dict(others[_ORIGIN]) if _ORIGIN in others else None
     except UsageError as error:
         raise UsageError(f"in {path}: {error}") from None
-    except (KeyError, TypeError, AttributeError):
+    except KeyError, TypeError, AttributeError:
         origin = None  # some of its lines are gone
     out = str(others["out"]) if "out" in others else None
     return SettingsFile(values, origin, others.get("seeds"), out)

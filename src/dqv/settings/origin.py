@@ -32,7 +32,7 @@ class Origin:
     changes: tuple[Change, ...] = ()
 
     @classmethod
-    def from_dict(cls, table: Mapping[str, Any]) -> "Origin":
+    def from_dict(cls, table: Mapping[str, Any]) -> Origin:
         return cls(
             table["family"],
             checked(table["basis"]),
@@ -51,10 +51,10 @@ class Settings:
     config: Config
     origin: Origin
 
-    def changed(self, **values: Any) -> "Settings":
+    def changed(self, **values: Any) -> Settings:
         return Settings(dataclasses.replace(self.config, **values), self.origin)
 
-    def with_eval_env(self, name: str, has_id: bool) -> "Settings":
+    def with_eval_env(self, name: str, has_id: bool) -> Settings:
         unnamed = [setting for setting in self.origin.unnamed if setting != "eval_env"]
         if not has_id:
             unnamed.append("eval_env")

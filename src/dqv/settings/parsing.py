@@ -121,7 +121,7 @@ def _number(field: dataclasses.Field, value: Any, whole: bool) -> int | float:
     try:
         is_number = isinstance(value, str | numbers.Real) and not isinstance(value, bool)
         number = float(value) if is_number else math.nan
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         number = math.nan
     in_range = (low < number if above else low <= number) and number <= high
     if not in_range or (whole and number % 1):

@@ -218,7 +218,7 @@ class Config:
     def to_dict(self) -> dict[str, Any]:
         return dataclasses.asdict(self)
 
-    def for_compiler(self) -> "Config":
+    def for_compiler(self) -> Config:
         """Without the settings that no compiled code reads, so that runs share that code."""
         blank = Config()
         return dataclasses.replace(self, **{name: getattr(blank, name) for name in _UNCOMPILED})

@@ -66,7 +66,7 @@ def run_locally(jobs: Sequence[Job], workers: int | None) -> Iterator[tuple[Job,
                     try:
                         problem = worker.pipe.recv()
                         idle.append(worker)
-                    except (EOFError, ConnectionError):
+                    except EOFError, ConnectionError:
                         worker.process.join()
                         if stop.is_set():
                             continue

@@ -1,7 +1,6 @@
 """A sum over samples that is fast on a CPU, where XLA would first write out every term."""
 
 from collections.abc import Callable
-from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -10,12 +9,10 @@ from jax import lax
 from dqv.core import device
 from dqv.core.types import Array
 
-T = TypeVar("T")
-
 _TERMS_AT_ONCE = 8
 
 
-def sum_over(term: Callable[[Array], T], samples: Array) -> T:
+def sum_over[T](term: Callable[[Array], T], samples: Array) -> T:
     """The sum of `term(sample)` along the first axis of `samples`."""
     if not device.on_cpu():
         return jax.tree.map(lambda x: x.sum(axis=0), jax.vmap(term)(samples))
