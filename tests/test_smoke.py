@@ -1,4 +1,7 @@
-"""A short tour of the public API that reaches every dependency."""
+"""A short tour of the public API that reaches every dependency.
+
+CI runs it again without the extras, which could hide a missing one.
+"""
 
 import functools
 
