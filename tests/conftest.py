@@ -13,6 +13,7 @@ os.environ["WANDB_MODE"] = "offline"
 os.environ["WANDB_ERROR_REPORTING"] = "false"
 # Most tests compile for longer than they train. The others are marked `optimized`.
 _FLAGS = "--xla_cpu_parallel_codegen_split_count=1"
+_FLAGS += " --xla_backend_extra_options=xla_cpu_disable_new_fusion_emitters"  # half the time
 os.environ["XLA_FLAGS"] = f"{_FLAGS} --xla_backend_optimization_level=0"
 
 import pytest  # noqa: E402

@@ -5,6 +5,7 @@ import jax
 import numpy as np
 import pytest
 
+import dqv
 from dqv.core import device, machine
 from dqv.core.randomness import Purpose, fast_key_for, key_for
 
@@ -35,7 +36,7 @@ def test_limits_of_control_groups_are_kept(files, tmp_path, monkeypatch):
         (tmp_path / name).write_text(text)
     monkeypatch.setattr(machine, "_MEMBERSHIP", tmp_path / "membership")
     monkeypatch.setattr(machine, "_GROUPS", tmp_path)
-    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
+    monkeypatch.setattr(os, "process_cpu_count", lambda: 64)
     monkeypatch.delenv("PJRT_NPROC", raising=False)
     assert (machine.free_memory(), machine.usable_cores()) == (4_000, 3)
 
@@ -63,3 +64,21 @@ def test_no_stream_repeats_in_the_longest_run(make_key):
     ]
     words = np.concatenate([jax.random.key_data(key) for key in keys])
     assert len(np.unique(words, axis=0)) == len(words)
+
+
+@pytest.mark.skipif(not machine._MAPS.exists(), reason="only Linux limits memory maps")
+def test_a_new_agent_frees_compiled_code_before_memory_maps_run_out(tmp_path, monkeypatch):
+    def maps():
+        return machine._MAPS.read_bytes().count(b"\n")
+
+    brief = {"learning_starts": 16, "eval_interval": 0}
+    first = dqv.Agent("dqn", "CartPole-v1", hidden_sizes=(3,), **brief).learn(32)
+    taken = maps()
+    dqv.Agent("dqn", "CartPole-v1", hidden_sizes=(5,), **brief)
+    assert maps() >= taken - 20
+
+    (tmp_path / "limit").write_text(str(taken))
+    monkeypatch.setattr(machine, "_MOST_MAPS", tmp_path / "limit")
+    dqv.Agent("dqn", "CartPole-v1", hidden_sizes=(7,), **brief)
+    assert maps() < taken - 50
+    assert first.learn(32).num_timesteps == 64

@@ -104,6 +104,12 @@ def quick_compiler_options() -> dict[str, str | int]:
     return {"xla_backend_optimization_level": 0} if on_cpu() else {}
 
 
+def make_room_for_code() -> None:
+    """An agent's kernels take a thousand memory maps, and XLA aborts when none is left."""
+    if machine.is_short_of_memory_maps():
+        jax.clear_caches()
+
+
 def arithmetic(precision: str) -> contextlib.AbstractContextManager:
     """Left to themselves, recent GPUs keep only 10 bits of a float32 in a product."""
     if precision == "float32" and not on_cpu():

@@ -13,11 +13,11 @@ import psutil
 
 CORES_VARIABLE = "PJRT_NPROC"  # XLA reads it too
 _MEMBERSHIP, _GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+_MAPS, _MOST_MAPS = Path("/proc/self/maps"), Path("/proc/sys/vm/max_map_count")
 
 
 def usable_cores() -> int:
-    has_affinity = hasattr(os, "sched_getaffinity")
-    limits = [len(os.sched_getaffinity(0)) if has_affinity else os.cpu_count() or 1]
+    limits = [os.process_cpu_count() or 1]
     if (share := os.environ.get(CORES_VARIABLE, "")).isdigit():
         limits.append(int(share))
     for group in _control_groups("cpu"):
@@ -44,6 +44,12 @@ def free_memory() -> int:
             )
             limits.append(int(words[0]) - int(taken))
     return max(min(limits), 0)
+
+
+def is_short_of_memory_maps() -> bool:
+    """Whether half are taken of those that Linux allows a process."""
+    limit = _words(_MOST_MAPS)
+    return bool(limit) and _MAPS.read_bytes().count(b"\n") > int(limit[0]) // 2
 
 
 @contextlib.contextmanager

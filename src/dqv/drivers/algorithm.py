@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from dqv.core import schedules
+from dqv.core import device, schedules
 from dqv.core.randomness import Purpose, fast_key_for, side_key
 from dqv.core.types import Array, Choice, HostOrDevice, Layout, Observation, Rule, TimeStep
 from dqv.drivers.tally import Tally
@@ -201,5 +201,8 @@ def clipped(rewards: HostOrDevice, config: Config) -> HostOrDevice:
     return rewards.clip(-1, 1) if config.clip_rewards else rewards
 
 
-# One object for equal arguments, so that its compiled code is reused.
-shared_algorithm = functools.lru_cache(maxsize=16)(Algorithm)
+@functools.lru_cache(maxsize=16)
+def shared_algorithm(*arguments: Any) -> Algorithm:
+    """One object for equal arguments, so that its compiled code is reused."""
+    device.make_room_for_code()
+    return Algorithm(*arguments)
