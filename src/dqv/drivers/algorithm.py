@@ -27,7 +27,7 @@ from dqv.networks.resolution import seen_layout, shrunk
 from dqv.policy import acting, exploration, memory
 from dqv.settings import Config
 
-_USES_OF_INPUT = 32  # a convolution has few weights, but uses each input about this often
+_USES_OF_INPUT = 128  # a convolution has few weights, but uses each input about this often
 _PLANNING, _LEARNING = 1, 2  # side keys of an update's. The learner takes those after its own
 
 MakeExperience = Callable[[Layout, Config], Experience]
