@@ -1,6 +1,7 @@
 """Seaquest, step by step against the `minatar` package."""
 
 import collections
+import functools
 
 import jax
 import jax.numpy as jnp
@@ -108,7 +109,15 @@ def play_original(seed, steps):
     return inputs, (np.array(screens), np.array(rewards), np.array(overs)), seen
 
 
-@jax.jit
+def scanned(step, carry, inputs, piece=20):
+    """In pieces, as the tests' code generator rewrites a scan's whole output at each step."""
+    scan, outputs = jax.jit(functools.partial(jax.lax.scan, step)), []
+    for start in range(0, len(inputs[0]), piece):
+        carry, output = scan(carry, jax.tree.map(lambda x, i=start: x[i : i + piece], inputs))
+        outputs.append(output)
+    return jax.tree.map(lambda *pieces: np.concatenate(pieces), *outputs)
+
+
 def replay(inputs):
     def step(world, inputs):
         starts, action, luck = inputs
@@ -116,7 +125,7 @@ def replay(inputs):
         world, reward, over = seaquest.play(world, action, luck)
         return world, (seaquest.observe(world), reward, over)
 
-    return jax.lax.scan(step, seaquest.new_world(), inputs)[1]
+    return scanned(step, seaquest.new_world(), inputs)
 
 
 def compare_with_original(seed, steps):
@@ -189,7 +198,7 @@ def test_luck_has_the_originals_odds():
     np.testing.assert_allclose(np.corrcoef(luck), np.eye(len(luck)), atol=0.015)
 
 
-@jax.jit
+@functools.cache
 def through_the_source(first_action):
     """Sixteen games, in each of which the player acts once and then waits."""
     env = find_source("MinAtar/Seaquest-v1", {}).compiled
@@ -206,16 +215,16 @@ def through_the_source(first_action):
             "last": timestep.last,
         }
 
-    return jax.lax.scan(step, env.reset(keys[0])[0], (actions, keys))[1]
+    return scanned(step, jax.jit(env.reset)(keys[0])[0], (actions, keys))
 
 
 def test_oxygen_runs_out_in_the_201st_step_under_water():
-    games = jax.device_get(through_the_source(DOWN))
+    games = through_the_source(DOWN)
     assert games["submerged"].sum(axis=0).max() == 201
 
 
 def test_enemy_bullets_never_stand_still():
-    bullets = np.asarray(through_the_source(NOOP)["bullets"])
+    bullets = through_the_source(NOOP)["bullets"]
     # Several frames, since one bullet may take another's place.
     standing = bullets[:-3] & bullets[1:-2] & bullets[2:-1] & bullets[3:]
     assert bullets[-500:].any()
@@ -223,7 +232,7 @@ def test_enemy_bullets_never_stand_still():
 
 
 def test_a_game_spent_at_the_surface_is_cut_at_the_time_limit():
-    games = jax.device_get(through_the_source(NOOP))
+    games = through_the_source(NOOP)
     assert not games["terminal"].any()
     assert not games["last"][:-1].any()
     assert games["last"][-1].all()
