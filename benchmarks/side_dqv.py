@@ -24,6 +24,7 @@ def settings_for(work: Work) -> dict[str, Any]:
     }
     plain |= {"layer_norm": work.layer_norm, "exploration_repeat": 1, "weight_averaging": 0}
     plain |= {"n_quantiles": work.n_quantiles, "quantile_kappa": 1}
+    plain["torso"] = work.network
     if work.network == "mlp":
         plain |= {"hidden_sizes": work.hidden_sizes}
     if work.agent == "pqn":

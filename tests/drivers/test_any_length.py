@@ -48,6 +48,11 @@ def test_a_schedule_of_the_users_replaces_the_open_ended_one(own, open_ended):
     assert (value(**{own: 3}), value(**{own: 3, open_ended: 7})) == (0, 7)
 
 
+def test_rollouts_refuse_extra_updates():
+    with pytest.raises(dqv.UsageError, match="n_epochs passes"):
+        make_plan("CartPole-v1", {"agent": "pqn", "extra_updates_until": 100})
+
+
 def test_early_rounds_have_more_updates_however_the_run_is_cut_up():
     settings = SMALL | {"learning_starts": 0, "train_freq": 4, "extra_updates_until": 160}
     whole, in_pieces = (dqv.Agent(env=CompiledTable(), **settings) for _ in range(2))

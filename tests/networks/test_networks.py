@@ -137,6 +137,24 @@ def test_the_peaks_torso_values_full_and_stored_images_alike():
     np.testing.assert_allclose(q, stored_q, rtol=1e-4)
 
 
+@pytest.mark.parametrize(
+    ("part", "codes", "expected"),
+    [
+        # Twice the changes are 0.3 and −2.7, and the newest is 0. Each x becomes 3x / (|x| + 0.3).
+        (Part((1, 1), "float32", (0, 1)), 0, [1.5, -2.7, 0]),
+        (Part((1, 1), "float32", (0, 1)), 1, [1.5, -2.7, 0, 0, 6 / 2.3, 3 / 1.3]),
+        (Part((1,), "float32"), 0, [1.2, 1.35, 0]),
+    ],
+    ids=["a pixel", "and whether its code is 0", "a vector stays as it is"],
+)
+def test_stacked_images_become_their_changes_and_the_newest(part, codes, expected):
+    config = Config(torso="mlp", frame_stack=3, frame_differences=True, grid_codes=codes)
+    model = build_model(Layout((part,), 2), config)
+    frames = np.float32([1.2, 1.35, 0]).reshape(1, 3, *part.shape)
+    seen = model.network.torsos[0].entry(model.inputs((frames,)))
+    np.testing.assert_allclose(seen, [expected], rtol=1e-5)
+
+
 def test_wide_layer_equals_a_plain_one():
     rng = np.random.default_rng(0)
     layer, x = layers.Hidden(512, 128, False, rng), rng.normal(size=(3, 512)).astype(np.float32)

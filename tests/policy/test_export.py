@@ -150,7 +150,7 @@ def test_exported_values_are_the_agents(serve, name, observations, actions, mask
     [
         ("screen", "dueling-dqv", {"torso": "nature", "branch_after": 1}),
         ("screen", "rainbow", {"torso": "patch", "memory": "gru"}),
-        ("screen", "pqn", {"torso": "peaks", "frame_stack": 4}),
+        ("screen", "pqn", {"torso": "peaks", "frame_stack": 4, "frame_differences": True}),
         ("screen", "btr", {"torso": "impala", "torso_pool": 2}),
         ("screen", "hard-dqv", {"torso": "minatar", "values": "histogram"}),
         ("timestamps", "dqv", {}),

@@ -99,7 +99,8 @@ def test_no_setting_that_may_change_on_resume_shapes_a_checkpoint(agent):
 
     plan = make_plan(CompiledCue(), {**SMALL, "agent": agent})
     fixed = {*changes._OF_THE_MODEL, *changes._OF_THE_CHECKPOINT}
-    fixed |= {*changes._OF_A_ROLLOUT, "n_steps"} if agent == "pqn" else set()
+    if agent == "pqn":
+        fixed |= {*changes._OF_A_ROLLOUT, "n_steps", "extra_updates_until"}
     others = {
         name: {int: value + 1, float: value / 2 + 0.25}[field.type]
         for name, field in SETTINGS.items()

@@ -186,7 +186,7 @@ class Algorithm:
         def update(state: State, planned: Any) -> tuple[State, None]:
             return self.update(state, round_.step, planned), None
 
-        if config.extra_updates_until and not config.uses_rollouts:
+        if config.extra_updates_until:
             multiple = schedules.update_multiple(round_.step, config.extra_updates_until)
             count = multiple * config.updates_per_round
             return lax.fori_loop(0, count, lambda _, state: update(state, None)[0], state)

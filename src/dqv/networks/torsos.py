@@ -31,6 +31,7 @@ class Layer(NamedTuple):
 CONVOLUTIONS = {
     "mlp": (),
     "minatar": (Layer(16, 3, 1),),
+    "small-peaks": (Layer(8, 3, 1, peak_channels=32),),
     "nature": (Layer(32, 8, 4), Layer(64, 4, 2), Layer(64, 3, 1)),
     "patch": (Layer(32, 6, 6), Layer(48, 2, 2)),
     "peaks": (Layer(16, 3, 3), Layer(16, 2, 2, peak_channels=32)),
@@ -38,6 +39,8 @@ CONVOLUTIONS = {
 TORSOS = ("auto", *CONVOLUTIONS, "impala")
 HALVES_IMAGES = ("peaks",)
 _PEAK_SIZE = 4
+_CHANGE_GAIN = 2
+_BRIGHTEST, _HALF_BRIGHT = 3, 0.3  # of differenced frames; the second is an input
 _SMALLEST_PICTURE = 36  # which the Nature torso needs
 
 
@@ -65,9 +68,12 @@ class Arrange(eqx.Module):
     """Lays one part out for its first layer: an image with channels last, the rest flat."""
 
     image_axes: tuple[int, int] | None = eqx.field(static=True)
+    differenced_frames: int = eqx.field(static=True, default=1)
 
     def __call__(self, parts: tuple[Array, ...]) -> Array:
         (x,) = parts
+        if self.differenced_frames > 1:
+            x = _as_differences(x, self.differenced_frames)
         if self.image_axes is None:
             return x.reshape(len(x), -1)
         x = jnp.moveaxis(x, [axis + 2 for axis in self.image_axes], [1, 2])
@@ -123,6 +129,17 @@ def are_pictures(parts: Sequence[Part]) -> bool:
     return min(sides, default=0) >= _SMALLEST_PICTURE
 
 
+def _as_differences(x: Array, frames: int) -> Array:
+    """Each frame's change from the one before, and then the newest frame. Nothing is lost.
+
+    Stacked frames are nearly alike, so a layer is slow to find the small, faint things that move.
+    """
+    stacks = x.reshape(len(x), -1, frames, *x.shape[2:])  # a grid has one more for each code
+    changes = _CHANGE_GAIN * jnp.diff(stacks, axis=2)
+    planes = jnp.concatenate([changes, stacks[:, :, -1:]], axis=2).reshape(x.shape)
+    return _BRIGHTEST * planes / (jnp.abs(planes) + _HALF_BRIGHT)
+
+
 def _check_name(name: str, layout: Layout) -> None:
     if name not in TORSOS:
         hint = f"Choose from: {', '.join(TORSOS)}. In Python, pass your own as torso=..."
@@ -133,8 +150,9 @@ def _check_name(name: str, layout: Layout) -> None:
 
 def _part_torso(part: Part, config: Config, rng: np.random.Generator) -> Torso:
     inputs = config.frame_stack * (1 + codes_of(part, config)) * math.prod(part.shape)
+    differenced_frames = config.frame_stack if config.frame_differences and part.image_axes else 1
     if part.image_axes is None or config.torso == "mlp":
-        return Torso(Arrange(None), (), (inputs,))
+        return Torso(Arrange(None, differenced_frames), (), (inputs,))
     sides = [part.shape[axis] for axis in part.image_axes]
     name, channels = config.torso, inputs // math.prod(sides)
     if name == "auto":
@@ -144,7 +162,7 @@ def _part_torso(part: Part, config: Config, rng: np.random.Generator) -> Torso:
     else:
         built = _convolution_blocks(name, channels, sides, config, rng)
     blocks, widths = zip(*built, strict=True)
-    return Torso(Arrange(part.image_axes), blocks, (inputs, *widths))
+    return Torso(Arrange(part.image_axes, differenced_frames), blocks, (inputs, *widths))
 
 
 def _convolution_blocks(

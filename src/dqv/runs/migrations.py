@@ -27,7 +27,7 @@ _LATER_SETTINGS = {
         *("values", "n_atoms", "v_min", "v_max", "n_quantiles", "quantile_kappa"),
         *("n_epochs", "td_lambda", "memory", "memory_size", "sequence_length", "burn_in"),
         *("learning_rate_halving_steps", "extra_updates_until", "exploration_halving_steps"),
-        "recheck_greedy",
+        *("recheck_greedy", "frame_differences"),
     )
 }
 # The defaults of `fast` in format 1, where today's differ
@@ -40,6 +40,22 @@ _FORMER_FAST: dict[str, dict[str, Any]] = {
         "buffer_size": 50_000,
         "target_update_interval": 400,
         "optimizer_eps": 1e-8,
+    },
+    "minatar": {
+        "torso": "minatar",
+        "num_envs": 16,
+        "train_freq": 16,
+        "batch_size": 32,
+        "learning_rate": 1e-3,
+        "learning_rate_decay_steps": 1_000_000,
+        "exploration_steps": 100_000,
+        "exploration_final_eps": 0.01,
+        "buffer_size": 50_000,
+    },
+    "atari": {
+        "learning_starts": 4_000,
+        "learning_rate_decay_steps": 2_500_000,
+        "exploration_steps": 25_000,
     },
     "image": {
         "learning_starts": 4_000,
@@ -174,7 +190,9 @@ def former_fingerprint(config: Config) -> dict[str, Any]:
 def _former_defaults(values: Mapping[str, Any], family: str) -> dict[str, Any]:
     changed = _FORMER_FAST.get(family, {}) if values.get("preset", "fast") == "fast" else {}
     task = presets.TASKS[values.get("task", "control")]
-    absent = dict.fromkeys(OPEN_ENDED, 0) | {"recheck_greedy": False}
+    absent = dict.fromkeys(OPEN_ENDED, 0) | dict.fromkeys(
+        ["recheck_greedy", "frame_differences"], False
+    )
     return named_defaults(values, family) | changed | absent | task
 
 

@@ -18,7 +18,7 @@ _OF_THE_MODEL = (
     *("layer_norm", "conv_layer_norm", "aggregation", "branch_after", "branch_actions", "noisy"),
     *("noisy_sigma", "rescale_gradient", "precision", "values", "n_atoms", "v_min", "v_max"),
     *("n_quantiles", "frame_stack", "normalize_observations", "normalize_rewards", "replay"),
-    *("pretrained", "memory", "memory_size", "ignore_keys", "grid_codes"),
+    *("pretrained", "memory", "memory_size", "ignore_keys", "grid_codes", "frame_differences"),
 )
 # The replay and the optimiser's state have theirs by these.
 _OF_THE_CHECKPOINT = (
@@ -77,7 +77,7 @@ def as_pretrained(
     if is_fast_vector and "n_steps" not in chosen:
         values["n_steps"] = min(config.n_steps, _PRETRAINED_N_STEPS)
     if config.extra_updates_until and "learning_starts" not in chosen:
-        values["learning_starts"] = _PRETRAINED_WARM_UP
+        values["learning_starts"] = max(config.learning_starts, _PRETRAINED_WARM_UP)
     if config.task == "control" and (earlier.task == "offline" or earlier.conservative_steps):
         # What the log lacked is still unknown, so the penalty fades while experience comes in.
         left = _conservatism_at(earlier, step)

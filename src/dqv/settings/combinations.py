@@ -63,6 +63,11 @@ def _check_rollouts(config: Config) -> None:
             f"without a replay, targets are λ-returns, so n_steps cannot be {config.n_steps}. "
             "Set it to 1 and use td_lambda, or use replay uniform."
         )
+    if config.extra_updates_until:
+        raise UsageError(
+            "without a replay, a round's updates are n_epochs passes over its rollout. Set "
+            "extra_updates_until to 0, or use replay uniform."
+        )
     if config.train_freq < (least := max(config.batch_size, config.num_envs)):
         raise UsageError(
             f"without a replay, a round learns from the last train_freq ({config.train_freq:,}) "

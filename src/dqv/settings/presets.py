@@ -338,15 +338,18 @@ _NOISY_REPLAY: Table = {"noisy": True, **_WITH_REPLAY}
 _FAST_RECURRENT_REPLAY: Table = {"preset": "fast", "memory": "gru", **_WITH_REPLAY}
 
 _FAST_ONLINE: Table = {"preset": "fast", "task": "control", "memory": "none", **_WITH_REPLAY}
-ANY_LENGTH: Table = {
-    "n_steps": 8,
-    "recheck_greedy": True,
-    "learning_starts": 256,
-    "extra_updates_until": 64_000,
+_OPEN_ENDED_SCHEDULES: Table = {
     "learning_rate_decay_steps": 0,
     "learning_rate_halving_steps": 100_000,
     "exploration_steps": 0,
     "exploration_halving_steps": 500,
+}
+_ANY_LENGTH: Table = {
+    **_OPEN_ENDED_SCHEDULES,
+    "n_steps": 8,
+    "recheck_greedy": True,
+    "learning_starts": 256,
+    "extra_updates_until": 64_000,
 }
 
 _OFFLINE: Table = {
@@ -370,7 +373,7 @@ CASES: list[Case] = [
     Case(
         {**_FAST_ONLINE, "family": "vector"},
         {
-            **ANY_LENGTH,
+            **_ANY_LENGTH,
             "buffer_size": 200_000,
             "target_update_interval": 256,
             "optimizer_eps": 1e-5,
@@ -379,13 +382,40 @@ CASES: list[Case] = [
     Case(
         {**_FAST_ONLINE, "family": "image"},
         {
-            **ANY_LENGTH,
+            **_ANY_LENGTH,
             "buffer_size": 50_000,
             "target_update_interval": 1_024,
             "train_freq": 16,
             "loss": "squared",
             "learning_rate": 1e-3,
             "num_envs": 16,
+        },
+    ),
+    Case(
+        {**_FAST_ONLINE, "family": "minatar"},
+        {
+            **_OPEN_ENDED_SCHEDULES,
+            "torso": "small-peaks",
+            "num_envs": 64,
+            "train_freq": 64,
+            "batch_size": 64,
+            "extra_updates_until": 256_000,
+            "learning_rate": 2e-3,
+            "learning_rate_halving_steps": 1_000_000,
+            "weight_averaging": 0.1,
+            "buffer_size": 200_000,
+            "exploration_final_eps": 0.002,
+        },
+    ),
+    Case(
+        {**_FAST_ONLINE, "family": "atari"},
+        {
+            **_OPEN_ENDED_SCHEDULES,
+            "frame_differences": True,
+            "learning_starts": 2_000,
+            "learning_rate_halving_steps": 500_000,
+            "exploration_halving_steps": 100,
+            "weight_averaging": 0.1,
         },
     ),
     Case({"preset": "fast", "values": "implicit"}, {"n_quantiles": 8}),

@@ -204,7 +204,7 @@ def _taken_from(
         if before["replay"] != after["replay"]:
             stale.update(_for_rollouts(before))
         if envs.family != file.origin.family:  # its defaults may have changed since it was saved
-            stale.update(presets.ANY_LENGTH)
+            stale.update(inherited.keys() - BASIS)
         if envs.differ_from_file:
             stale.update(_FOLLOW_THE_ENVIRONMENT)
     return chosen, {name: value for name, value in inherited.items() if name not in stale}

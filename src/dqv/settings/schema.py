@@ -53,7 +53,7 @@ class Config:
         choices=("single", "separate", "shared", "branched", "dueling"),
     )
     torso: str = _setting(
-        "auto", "the first layers: auto, mlp, minatar, nature, patch, peaks or impala"
+        "auto", "the first layers: auto, mlp, minatar, small-peaks, nature, patch, peaks or impala"
     )
     torso_width: int = _setting(1, "multiplies the channels of its convolutions", 1, 64)
     torso_pool: int = _setting(0, "max-pool impala's last features to this side; 0 is not", high=64)
@@ -160,6 +160,9 @@ class Config:
         0, "how many category codes in a small grid get an input each", high=256
     )
     frame_stack: int = _setting(1, "observations that the network sees at once", 1, 128)
+    frame_differences: bool = _setting(
+        False, "a built-in torso sees stacked images as the newest, and the changes between them"
+    )
     normalize_observations: bool = _setting(False, "centre and scale inputs by running statistics")
     normalize_rewards: bool = _setting(False, "learn values in units of the typical reward")
     clip_rewards: bool = _setting(False, "clip rewards to [-1, 1] for learning; scores stay whole")
